@@ -1,0 +1,50 @@
+//! What the pool asks of the processor and of the OS scheduler.
+
+use std::num::NonZero;
+
+/// The CPUs that a thread may run on.
+pub(crate) struct Cpus {
+    count: usize,
+    #[cfg(target_os = "linux")]
+    mask: Option<rustix::thread::CpuSet>,
+}
+
+impl Cpus {
+    pub(crate) fn of_this_thread() -> Self {
+        Self {
+            count: crate::sync::thread::available_parallelism().map_or(1, NonZero::get),
+            #[cfg(target_os = "linux")]
+            mask: rustix::thread::sched_getaffinity(None).ok(),
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Moves the calling thread to these CPUs. On Linux a new thread inherits the mask of the one
+    /// that started it, which for a worker is some submitter, perhaps a pinned one.
+    pub(crate) fn adopt(&self) {
+        #[cfg(target_os = "linux")]
+        if let Some(mask) = &self.mask {
+            // Refused only if all of these CPUs have been taken away; the inherited ones remain.
+            let _ = rustix::thread::sched_setaffinity(None, mask);
+        }
+    }
+}
+
+/// Starts to fetch the cache line of `target`, for writing.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+pub(crate) fn prefetch_for_write<T>(target: &T) {
+    // The intrinsic degrades to a read prefetch unless the whole build enables `prfchw`.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch changes no state that a program can see.
+    unsafe {
+        std::arch::asm!(
+            "prefetchw [{}]",
+            in(reg) std::ptr::from_ref(target),
+            options(nostack, preserves_flags, readonly),
+        );
+    }
+}

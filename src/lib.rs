@@ -1,0 +1,46 @@
+//! Java's `ThreadPoolExecutor` for Rust, without the locks.
+//!
+//! ```
+//! use std::time::Duration;
+//! use ctlpool::{Queue, ThreadPool, WhenFull};
+//!
+//! let pool = ThreadPool::builder()
+//!     .name("bank")
+//!     .core_threads(2)
+//!     .max_threads(5)
+//!     .keep_alive(Duration::from_secs(6))
+//!     .queue(Queue::bounded(6))
+//!     .when_full(WhenFull::CallerRuns)
+//!     .build()?;
+//!
+//! pool.execute(|| println!("served"))?;
+//! assert_eq!(pool.submit(|| 6 * 7)?.join()?, 42);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A [`ThreadPool`] comes from a [`Builder`] or a preset, and shuts down when it is dropped. Tasks
+//! go in through its [`PoolHandle`], in three steps:
+//!
+//! 1. Below the core size, a new worker starts with the task.
+//! 2. Otherwise the task joins the [`Queue`].
+//! 3. If the queue is full, a new worker starts with the task, up to the max size.
+//!
+//! A pool therefore holds exactly `max + capacity` unfinished tasks. [`WhenFull`] decides what
+//! happens to the next one.
+
+#![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+
+mod cpu;
+mod once_box;
+mod pool;
+mod queue;
+mod sync;
+mod task;
+mod unwind;
+mod wait;
+
+pub use pool::{
+    BuildError, Builder, CustomPolicy, Growth, Idle, Leftovers, NewThread, PoolHandle, Queue,
+    RejectReason, Rejected, RunState, Stats, SubmitError, ThreadPool, WhenFull, should_stop,
+};
+pub use task::{Job, Panic, Task, TaskError, TaskHandle, is_stored_inline};

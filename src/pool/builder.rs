@@ -1,0 +1,379 @@
+//! Collects a pool's settings, and checks them.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+use super::build_error::{BuildError, require};
+use super::ctl::{Ctl, MAX_THREADS};
+use super::factory::NewThread;
+use super::hooks::Hooks;
+use super::insider::PoolId;
+use super::owner::ThreadPool;
+use super::policy::WhenFull;
+use super::settings::{Growth, Idle, Queue, QueueKind};
+use super::shared::{PoolHandle, Settings, Shared};
+use crate::cpu::Cpus;
+use crate::queue::Ring;
+use crate::task::Panic;
+
+/// The largest queue that `prestart` allocates. Its ring takes 128 MiB.
+const MOST_PREALLOCATED: usize = 1_000_000;
+const STACK_SIZES: std::ops::RangeInclusive<u64> = 16 << 10..=4 << 30;
+
+/// The settings of a pool that is yet to be built.
+///
+/// A panic in any hook goes to [`on_panic`](Self::on_panic), and the pool carries on.
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct Builder {
+    name: Option<String>,
+    core_threads: Option<usize>,
+    max_threads: Option<usize>,
+    keep_alive: Duration,
+    retire_core_threads: bool,
+    queue: Queue,
+    when_full: WhenFull,
+    growth: Growth,
+    idle: Idle,
+    prestart: bool,
+    stack_size: Option<usize>,
+    hooks: Hooks,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Builder {
+    /// The defaults: a thread for each CPU, a queue of 8192, and [`WhenFull::Reject`].
+    pub fn new() -> Self {
+        Self {
+            name: None,
+            core_threads: None,
+            max_threads: None,
+            keep_alive: Duration::from_secs(60),
+            retire_core_threads: false,
+            queue: Queue::default(),
+            when_full: WhenFull::default(),
+            growth: Growth::default(),
+            idle: Idle::default(),
+            prestart: false,
+            stack_size: None,
+            hooks: Hooks::default(),
+        }
+    }
+
+    /// The settings of [`ThreadPool::fixed`].
+    pub fn fixed(threads: usize) -> Self {
+        Self::new().core_threads(threads).max_threads(threads).when_full(WhenFull::Wait)
+    }
+
+    /// The settings of [`ThreadPool::single`].
+    pub fn single() -> Self {
+        Self::fixed(1)
+    }
+
+    /// The settings of [`ThreadPool::cached`].
+    pub fn cached() -> Self {
+        Self::fixed(512).core_threads(0).queue(Queue::handoff())
+    }
+
+    /// Names the pool, and its threads `name-1`, `name-2` and so on. The default is `pool-N`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// How many workers the pool starts before it queues a task, and keeps when they are idle.
+    ///
+    /// The default is `max_threads` if that is set, and otherwise the number of CPUs.
+    #[doc(alias = "corePoolSize")]
+    pub fn core_threads(mut self, count: usize) -> Self {
+        self.core_threads = Some(count);
+        self
+    }
+
+    /// The most workers that the pool may have, from 1 to 16,383. The default is `core_threads`.
+    #[doc(alias = "maximumPoolSize")]
+    pub fn max_threads(mut self, count: usize) -> Self {
+        self.max_threads = Some(count);
+        self
+    }
+
+    /// How long a worker beyond the core size may be idle before it retires. The default is 60 s.
+    #[doc(alias = "keepAliveTime")]
+    pub fn keep_alive(mut self, limit: Duration) -> Self {
+        self.keep_alive = limit;
+        self
+    }
+
+    /// Applies the keep-alive to every worker, so that an idle pool ends up with none.
+    #[doc(alias = "allowCoreThreadTimeOut")]
+    pub fn retire_core_threads(mut self, retire: bool) -> Self {
+        self.retire_core_threads = retire;
+        self
+    }
+
+    /// Where tasks wait. The default is `Queue::bounded(8192)`.
+    #[doc(alias = "workQueue")]
+    pub fn queue(mut self, queue: Queue) -> Self {
+        self.queue = queue;
+        self
+    }
+
+    /// What happens to a task that finds the pool full. The default is [`WhenFull::Reject`].
+    pub fn when_full(mut self, policy: WhenFull) -> Self {
+        self.when_full = policy;
+        self
+    }
+
+    /// When the pool grows beyond its core size. The default is [`Growth::QueueFirst`].
+    pub fn growth(mut self, growth: Growth) -> Self {
+        self.growth = growth;
+        self
+    }
+
+    /// What idle workers do. The default is [`Idle::Adaptive`].
+    pub fn idle(mut self, idle: Idle) -> Self {
+        self.idle = idle;
+        self
+    }
+
+    /// Makes `build` start the core threads, wait for their start hooks, and allocate and touch the
+    /// queue, so that the first tasks pay for none of it.
+    ///
+    /// A bounded queue takes up to 256 bytes for each task of its capacity, which may be 1,000,000
+    /// at most. An unbounded one starts with the memory of the default queue.
+    pub fn prestart(mut self, prestart: bool) -> Self {
+        self.prestart = prestart;
+        self
+    }
+
+    /// The stack size of each worker, from 16 KiB to 4 GiB. The default is that of [`std::thread`].
+    pub fn stack_size(mut self, bytes: usize) -> Self {
+        self.stack_size = Some(bytes);
+        self
+    }
+
+    /// Decides whether and how each thread starts. It runs on the thread that needs the worker.
+    ///
+    /// If it does not spawn the thread, the task goes to the queue if there is room and a worker,
+    /// and otherwise comes back as [`NoThread`](crate::RejectReason::NoThread).
+    ///
+    /// ```
+    /// let pool = ctlpool::ThreadPool::builder()
+    ///     .thread_factory(|thread| match thread.number() {
+    ///         number @ 1..=100 => thread.name(format!("teller {number}")).spawn(),
+    ///         _ => Err(std::io::Error::other("this pool has had its share of threads")),
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), ctlpool::BuildError>(())
+    /// ```
+    #[doc(alias = "ThreadFactory")]
+    pub fn thread_factory(
+        mut self,
+        factory: impl Fn(NewThread<'_>) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.thread_factory = Some(Arc::new(factory));
+        self
+    }
+
+    /// Runs on each new worker, before its first task. It gets the worker's index: the lowest
+    /// number, from 0, that no other worker of the pool has.
+    pub fn on_thread_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_start = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs on each worker, after its last task. It gets the index that the worker had.
+    pub fn on_thread_stop(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
+        self.hooks.on_thread_stop = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs on a worker before each task.
+    #[doc(alias = "beforeExecute")]
+    pub fn before_task(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.before_task = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs on a worker after each task, before its handle learns the outcome. It gets the task's
+    /// panic, if there was one.
+    #[doc(alias = "afterExecute")]
+    pub fn after_task(mut self, hook: impl Fn(Option<&Panic>) + Send + Sync + 'static) -> Self {
+        self.hooks.after_task = Some(Arc::new(hook));
+        self
+    }
+
+    /// Gets, once, each panic that no handle will read: of a task, a hook or a destructor. The
+    /// default prints a line to standard error.
+    #[doc(alias = "UncaughtExceptionHandler")]
+    pub fn on_panic(mut self, hook: impl Fn(Panic) + Send + Sync + 'static) -> Self {
+        self.hooks.on_panic = Some(Arc::new(hook));
+        self
+    }
+
+    /// Runs once, after the last worker's stop hook and before anyone sees the pool as terminated.
+    #[doc(alias = "terminated")]
+    pub fn on_terminated(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        self.hooks.on_terminated = Some(Arc::new(hook));
+        self
+    }
+
+    /// Builds the pool. It has no threads until it gets tasks, unless it is prestarted.
+    ///
+    /// On Linux its workers will run on the CPUs that the calling thread may use.
+    ///
+    /// # Errors
+    ///
+    /// A setting is out of range or at odds with another, or a prestarted thread failed to start.
+    pub fn build(self) -> Result<ThreadPool, BuildError> {
+        let cpus = Cpus::of_this_thread();
+        let core = self.core_threads.or(self.max_threads).unwrap_or(cpus.count());
+        let max = self.max_threads.unwrap_or(core.max(1));
+        self.check_sizes(core, max)?;
+        self.check_queue(core, max)?;
+        self.check_threads()?;
+
+        let ring = Ring::with_room_for(if self.prestart { self.most_entries(max) } else { 0 });
+        let id = PoolId::unique();
+        let settings = Settings {
+            id,
+            name: self.name.unwrap_or_else(|| format!("pool-{}", id.0)).into(),
+            capacity: self.queue.capacity(),
+            growth: self.growth,
+            idle: self.idle,
+            keep_alive: self.keep_alive,
+            retire_core_threads: self.retire_core_threads,
+            when_full: self.when_full,
+            stack_size: self.stack_size,
+            cpus,
+            hooks: self.hooks,
+        };
+        let pool =
+            ThreadPool::own(PoolHandle(Shared::new(Ctl::new(core, max), ring, settings).into()));
+        if self.prestart {
+            pool.prestart_core_threads().map_err(BuildError::no_thread)?;
+            pool.wait_idle();
+        }
+        Ok(pool)
+    }
+
+    /// The tasks that the pool may hold, and as many dead entries as its capacity.
+    fn most_entries(&self, max: usize) -> usize {
+        let queue = if self.queue == Queue::unbounded() { &Queue::default() } else { &self.queue };
+        max + 2 * queue.capacity()
+    }
+
+    fn check_sizes(&self, core: usize, max: usize) -> Result<(), BuildError> {
+        let size_given = if self.max_threads.is_some() { "max_threads" } else { "core_threads" };
+        require(max > 0, size_given, format_args!("a pool needs a thread; use 1 or more"))?;
+        require(
+            max <= MAX_THREADS,
+            size_given,
+            format_args!("{max} threads are too many for one pool; use {MAX_THREADS} or fewer"),
+        )?;
+        require(
+            core <= max,
+            "core_threads",
+            format_args!("{core} is above max_threads ({max}); lower it, or raise max_threads"),
+        )
+    }
+
+    fn check_queue(&self, core: usize, max: usize) -> Result<(), BuildError> {
+        match self.queue.0 {
+            QueueKind::Bounded(capacity) => {
+                require(
+                    capacity > 0,
+                    "queue",
+                    format_args!(
+                        "a bounded queue needs a capacity; for none, use Queue::handoff()"
+                    ),
+                )?;
+                require(
+                    !self.prestart || capacity <= MOST_PREALLOCATED,
+                    "prestart",
+                    format_args!(
+                        "it would allocate a queue with a capacity of {capacity}; use at most \
+                         {MOST_PREALLOCATED}, or call prestart_core_threads on the pool instead"
+                    ),
+                )
+            }
+            QueueKind::Unbounded => require(
+                max <= core.max(1) || self.growth == Growth::ThreadsFirst,
+                "max_threads",
+                format_args!(
+                    "{max} can never be reached, since an unbounded queue is never full; use \
+                     Growth::ThreadsFirst or a bounded queue, or lower it to core_threads ({core})"
+                ),
+            ),
+            QueueKind::Handoff => require(
+                !matches!(self.when_full, WhenFull::DiscardOldest),
+                "when_full",
+                format_args!(
+                    "DiscardOldest has nothing to discard, since a hand-off queue holds no tasks; \
+                     use Discard, or a bounded queue"
+                ),
+            ),
+        }
+    }
+
+    fn check_threads(&self) -> Result<(), BuildError> {
+        require(
+            self.name.as_ref().is_none_or(|name| !name.contains('\0')),
+            "name",
+            format_args!("a thread's name cannot hold a NUL character; remove it"),
+        )?;
+        require(
+            self.stack_size.is_none_or(|bytes| STACK_SIZES.contains(&(bytes as u64))),
+            "stack_size",
+            format_args!("it is out of range; give it in bytes, from 16 KiB to 4 GiB"),
+        )
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .field("core_threads", &self.core_threads)
+            .field("max_threads", &self.max_threads)
+            .field("queue", &self.queue)
+            .field("when_full", &self.when_full)
+            .finish_non_exhaustive()
+    }
+}
+
+impl ThreadPool {
+    /// The default settings, to adjust.
+    pub fn builder() -> Builder {
+        Builder::new()
+    }
+
+    /// A pool of `threads` workers and a queue of 8192. Submitters wait when it is full.
+    ///
+    /// # Errors
+    ///
+    /// `threads` is 0, or above 16,383.
+    #[doc(alias = "newFixedThreadPool")]
+    pub fn fixed(threads: usize) -> Result<Self, BuildError> {
+        Builder::fixed(threads).build()
+    }
+
+    /// `fixed(1)`: tasks run one at a time, in order.
+    #[doc(alias = "newSingleThreadExecutor")]
+    pub fn single() -> Result<Self, BuildError> {
+        Builder::single().build()
+    }
+
+    /// A pool without a queue, that starts a worker whenever none is idle, up to 512, and retires
+    /// them after 60 s. Submitters wait when it is full.
+    #[doc(alias = "newCachedThreadPool")]
+    pub fn cached() -> Result<Self, BuildError> {
+        Builder::cached().build()
+    }
+}

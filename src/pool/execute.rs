@@ -1,0 +1,104 @@
+//! The three steps.
+//!
+//! Java rejects a task after all three have failed. Here that question comes first, and has an
+//! exact answer: a task needs one of `max + capacity` places. With a place, one of the steps fits.
+
+use super::ctl::Snapshot;
+use super::rejected::RejectReason::{self, Full, NoThread, ShutDown};
+use super::settings::Growth;
+use super::shared::PoolHandle;
+use super::start::NotStarted;
+use crate::sync::fence_after_rmw;
+use crate::task::{RawTask, Spot};
+use crate::wait::Deadline;
+
+/// Where a task went, or the task and why it went nowhere.
+pub(super) type Placed = Result<Spot, (RawTask, RejectReason)>;
+
+impl PoolHandle {
+    /// Takes a place for a task, from the pool's own and `overdraft` more.
+    #[inline]
+    pub(super) fn take_place(&self, overdraft: usize) -> Result<(), RejectReason> {
+        let pool = &*self.0;
+        let ctl = pool.ctl.load();
+        if ctl.is_shut_down() {
+            return Err(ShutDown);
+        }
+        let limit = pool.place_limit(ctl) + overdraft;
+        if pool.places.take(limit) || pool.sweep_dead_entries() && pool.places.take(limit) {
+            Ok(())
+        } else {
+            Err(Full)
+        }
+    }
+
+    /// Hands a task that has a place to a worker or to the queue, or else gives the place back.
+    #[inline]
+    pub(super) fn dispatch(&self, task: RawTask) -> Placed {
+        let steady = self.0.ctl.load().is_steady();
+        let placed = if steady { self.enqueue(task) } else { self.three_steps(task) };
+        placed.inspect_err(|_| self.0.release_place())
+    }
+
+    #[inline(never)]
+    fn three_steps(&self, mut task: RawTask) -> Placed {
+        // A thread factory that submits a task must not set off the factory again.
+        let mut can_start = !self.0.settings.id.is_calling_back();
+        loop {
+            let ctl = self.0.ctl.load_to_rely_on();
+            if ctl.is_shut_down() {
+                return Err((task, ShutDown));
+            }
+
+            // 1. Below core, start a worker with the task.
+            let below_core = can_start && ctl.workers() < ctl.core().max(1);
+
+            // 2. Otherwise queue it, once there is a worker to take it.
+            if !below_core && self.should_queue(ctl, can_start) {
+                if ctl.running() > 0 {
+                    return self.enqueue(task);
+                }
+                if self.wait_for_first_worker(ctl) {
+                    continue;
+                }
+            }
+
+            // 3. If the queue is full, start a worker with the task, up to max.
+            if !can_start {
+                return Err((task, NoThread));
+            }
+            let mut first_task = Some(task);
+            match self.start_worker(ctl, &mut first_task) {
+                Ok(()) => return Ok(Spot::Worker),
+                Err(NotStarted::Outrun) => {}
+                Err(NotStarted::Failed(_)) => can_start = false,
+            }
+            task = first_task.expect("a worker that did not start leaves its task");
+        }
+    }
+
+    fn should_queue(&self, ctl: Snapshot, can_start: bool) -> bool {
+        let settings = &self.0.settings;
+        let threads_first = can_start && settings.growth == Growth::ThreadsFirst;
+        let queue_room = if threads_first { 0 } else { settings.capacity };
+        ctl.workers() >= ctl.max() || !self.0.places.exceed(ctl.workers() + queue_room)
+    }
+
+    /// Waits out a thread start that may yet fail. Returns false if there is none to wait for.
+    #[cold]
+    fn wait_for_first_worker(&self, seen: Snapshot) -> bool {
+        let pool = &*self.0;
+        seen.starting() > 0
+            && !pool.settings.id.is_calling_back()
+            && pool.waiters.ctl.block_until(Deadline::Never, || pool.ctl.load() != seen)
+    }
+
+    #[inline]
+    fn enqueue(&self, task: RawTask) -> Placed {
+        let spot = self.0.queue.push(task).map_err(|task| (task, ShutDown))?;
+        // Pairs with the fence of a worker that goes to sleep, or retires.
+        fence_after_rmw();
+        self.0.wake_worker_if_needed();
+        Ok(spot)
+    }
+}

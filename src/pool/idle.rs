@@ -1,0 +1,175 @@
+//! A worker between tasks: how it waits, and when it retires.
+
+use std::time::Duration;
+
+use super::settings::Idle;
+use super::shared::Shared;
+use crate::sync::Instant;
+use crate::task::Host;
+use crate::wait::{Deadline, Seat};
+
+/// The longest that `Adaptive` spins: a few times what a sleep and a wake would cost.
+const LONGEST_SPIN: Duration = Duration::from_micros(50);
+const SHORTEST_SPIN: Duration = Duration::from_micros(2);
+
+/// How often a worker that never sleeps asks whether it is needed, and one that could not retire
+/// tries again.
+const REVIEW: Duration = Duration::from_millis(1);
+
+/// Tasks closer together than this belong to one streak.
+const STREAK_GAP: Duration = Duration::from_nanos(500);
+/// The streak that is taken for a flood: at first, and after many mistakes.
+const FLOOD_STREAK: std::ops::RangeInclusive<u32> = 64..=8192;
+/// How long a worker leaves a flooding producer alone.
+const FLOOD_PAUSE: Duration = Duration::from_micros(4);
+/// The fewest tasks that such a pause must bring.
+const FLOOD_YIELD: u32 = 16;
+
+/// Notices a flood. A worker that chases the producer then pulls each slot away while it is being
+/// written, and one that drops behind for a moment lets both run several times as fast.
+struct FloodGauge {
+    streak: u32,
+    threshold: u32,
+    paused: bool,
+}
+
+impl FloodGauge {
+    fn should_pause(&mut self) -> bool {
+        let (least, most) = FLOOD_STREAK.into_inner();
+        let flood = self.streak >= if self.paused { FLOOD_YIELD } else { self.threshold };
+        if self.paused {
+            // A producer that waits for each task in turn also makes streaks.
+            self.threshold = if flood { least } else { most.min(4 * self.threshold) };
+        }
+        if flood || self.paused {
+            self.streak = 0;
+        }
+        self.paused = flood;
+        flood
+    }
+}
+
+pub(super) struct Idler<'pool> {
+    pool: &'pool Shared,
+    seat: Seat<'pool>,
+    flood: FloodGauge,
+    /// How long `Adaptive` will spin next time.
+    spin: Duration,
+    /// Time spent idle since the pool last needed this worker.
+    unneeded_for: Duration,
+    /// How the last wait ended, until the next task or wait.
+    last_wait: Option<Waited>,
+    /// Whether the pool could not spare this worker just now.
+    kept_on: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waited {
+    Woken,
+    Unaided,
+}
+
+impl<'pool> Idler<'pool> {
+    pub(super) fn new(pool: &'pool Shared, seat: Seat<'pool>) -> Self {
+        Self {
+            pool,
+            seat,
+            flood: FloodGauge { streak: 0, threshold: *FLOOD_STREAK.start(), paused: false },
+            spin: SHORTEST_SPIN,
+            unneeded_for: Duration::ZERO,
+            last_wait: None,
+            kept_on: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_task(&mut self) {
+        self.flood.streak = self.flood.streak.saturating_add(1);
+        if let Some(waited) = self.last_wait.take()
+            && (waited == Waited::Woken || self.is_needed())
+        {
+            self.unneeded_for = Duration::ZERO;
+        }
+    }
+
+    /// Whether the workers in lower seats could not have taken this task. Workers that find their
+    /// own tasks share a trickle among them, and none would ever be idle for a whole keep-alive.
+    fn is_needed(&self) -> bool {
+        if !self.is_surplus() {
+            return true;
+        }
+        // The count costs a cache miss, just before the task, so it is not taken every time.
+        let rank = || self.seat.index().min(self.pool.ctl.load().running() - 1);
+        self.unneeded_for >= REVIEW.min(self.pool.settings.keep_alive / 2)
+            && self.pool.places.exceed(rank())
+    }
+
+    fn is_surplus(&self) -> bool {
+        let ctl = self.pool.ctl.load();
+        ctl.workers() > self.pool.lasting_workers(ctl)
+    }
+
+    /// Returns true if the worker has left the count, and must end.
+    pub(super) fn retire_if_due(&mut self) -> bool {
+        let pool = self.pool;
+        self.kept_on = self.unneeded_for >= pool.settings.keep_alive;
+        let floor = || pool.lasting_workers(pool.ctl.load());
+        let retired = self.kept_on && pool.ctl.retire(floor(), |rest| !pool.places.exceed(rest));
+        if retired {
+            // A submitter may have counted on this worker, and left another asleep.
+            pool.wake_worker_if_needed();
+        }
+        retired
+    }
+
+    /// Returns when there may be a task, or it may be time to retire.
+    pub(super) fn wait(&mut self) {
+        let settings = &self.pool.settings;
+        let spins = matches!(settings.idle, Idle::Adaptive | Idle::Spin);
+        if spins && self.flood.should_pause() {
+            return self.pool.spinner().stand_back(FLOOD_PAUSE);
+        }
+
+        let start = Instant::now();
+        let mut now = start;
+        let left = if self.kept_on { REVIEW } else { settings.keep_alive - self.unneeded_for };
+        let surplus = self.is_surplus();
+        let within = |limit: Duration| {
+            Deadline::counted_from(start, if surplus { limit.min(left) } else { limit })
+        };
+        let sleep = |this: &Self, now: &mut Instant, limit| {
+            let keep_alive_began = || !surplus && this.is_surplus();
+            let ready = || this.pool.queue.has_news() || keep_alive_began();
+            let woken = this.seat.sleep(within(limit), ready);
+            *now = Instant::now();
+            if woken { Waited::Woken } else { Waited::Unaided }
+        };
+
+        self.last_wait = Some(match settings.idle {
+            Idle::Adaptive if self.spin_until(&mut now, within(self.spin)) => Waited::Unaided,
+            Idle::Adaptive | Idle::Park => sleep(self, &mut now, Duration::MAX),
+            Idle::Poll(period) if !period.is_zero() => sleep(self, &mut now, period),
+            Idle::Poll(_) | Idle::Spin => {
+                self.spin_until(&mut now, within(REVIEW));
+                Waited::Unaided
+            }
+        });
+        self.learn_from(now.saturating_duration_since(start));
+    }
+
+    fn spin_until(&self, now: &mut Instant, end: Deadline) -> bool {
+        self.pool.spinner().until(now, end, || self.pool.queue.has_news())
+    }
+
+    fn learn_from(&mut self, waited: Duration) {
+        self.unneeded_for += waited;
+        if waited >= STREAK_GAP {
+            self.flood.streak = 0;
+        }
+        self.spin = if waited <= LONGEST_SPIN {
+            self.spin.max(2 * waited).clamp(SHORTEST_SPIN, LONGEST_SPIN)
+        } else {
+            self.spin / 2
+        };
+    }
+}

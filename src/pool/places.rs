@@ -1,0 +1,134 @@
+//! Counts unfinished tasks, without a counter that both producers and workers write.
+//!
+//! Each unfinished task holds a place. Producers count the places ever taken, and workers count
+//! those given back, each on a cache line of its own. Both counts only rise, so an old sum of the
+//! second is a safe one, and producers add it up afresh only when the old one would say no.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::{AtomicU64, fence_after_rmw, scaled};
+use crate::wait::pause;
+
+const MOST_SHARDS: usize = scaled(64, 1);
+
+/// Counts start just short of their wrap-around, so that every test crosses it.
+const ORIGIN: u64 = u64::MAX - 1;
+
+struct Intake {
+    taken: AtomicU64,
+    /// A sum of the places given back, from some time ago.
+    given_earlier: AtomicU64,
+}
+
+pub(super) struct Places {
+    intake: CachePadded<Intake>,
+    /// Places given back by tasks that ran to their end. Workers beyond the CPU count share.
+    completed: Box<[CachePadded<AtomicU64>]>,
+    /// Places given back for any other reason.
+    released: CachePadded<AtomicU64>,
+}
+
+/// `given` may have been read later than `taken`, and be ahead of it.
+#[inline]
+fn held(taken: u64, given: u64) -> usize {
+    usize::try_from(taken.wrapping_sub(given) as i64).unwrap_or(0)
+}
+
+impl Places {
+    pub(super) fn new(cpus: usize) -> Self {
+        let shards = cpus.next_power_of_two().min(MOST_SHARDS);
+        let intake =
+            Intake { taken: AtomicU64::new(ORIGIN), given_earlier: AtomicU64::new(ORIGIN) };
+        Self {
+            intake: intake.into(),
+            completed: (0..shards).map(|_| AtomicU64::new(0).into()).collect(),
+            released: AtomicU64::new(ORIGIN).into(),
+        }
+    }
+
+    /// Takes a place, unless `limit` of them are held. Success ends with a `SeqCst` fence.
+    #[inline]
+    pub(super) fn take(&self, limit: usize) -> bool {
+        let mut losses = 0;
+        loop {
+            let taken = self.intake.taken.load(Relaxed);
+            if self.reaches(taken, limit) {
+                return false;
+            }
+            let next = taken.wrapping_add(1);
+            if self.intake.taken.compare_exchange(taken, next, Relaxed, Relaxed).is_ok() {
+                // Pairs with the fence of a worker that proposes to retire.
+                fence_after_rmw();
+                return true;
+            }
+            losses += 1;
+            pause(losses);
+        }
+    }
+
+    /// Gives back the place of a task that `worker` ran to its end. Ends with a `SeqCst` fence.
+    #[inline]
+    pub(super) fn complete(&self, worker: usize) {
+        Self::give_back(&self.completed[worker & (self.completed.len() - 1)]);
+    }
+
+    /// Gives back any other place. Ends with a `SeqCst` fence.
+    pub(super) fn release(&self) {
+        Self::give_back(&self.released);
+    }
+
+    #[inline]
+    fn give_back(count: &AtomicU64) {
+        // Release: pairs with `given`.
+        count.fetch_add(1, Release);
+        // Pairs with the fence of a thread that goes to wait for room, or for an idle pool.
+        fence_after_rmw();
+    }
+
+    pub(super) fn completed(&self) -> u64 {
+        // Acquire: pairs with `give_back`, for all that the task did, the places it took included.
+        self.completed.iter().map(|shard| shard.load(Acquire)).fold(0, u64::wrapping_add)
+    }
+
+    fn given(&self) -> u64 {
+        // Acquire: as in `completed`.
+        self.completed().wrapping_add(self.released.load(Acquire))
+    }
+
+    #[inline]
+    fn reaches(&self, taken: u64, count: usize) -> bool {
+        // Acquire: pairs with the store in `recount`, and so with `give_back`.
+        held(taken, self.intake.given_earlier.load(Acquire)) >= count
+            && held(taken, self.recount()) >= count
+    }
+
+    #[inline(never)]
+    fn recount(&self) -> u64 {
+        let given = self.given();
+        // Release: pairs with `reaches`.
+        self.intake.given_earlier.store(given, Release);
+        given
+    }
+
+    /// Whether more than `count` places are held. A yes was true at some moment of the call. A no
+    /// covers every place that was taken before the call.
+    #[inline]
+    pub(super) fn exceed(&self, count: usize) -> bool {
+        self.reaches(self.intake.taken.load(Relaxed), count.saturating_add(1))
+    }
+
+    /// No more than the number of places that were held at some moment of the call.
+    pub(super) fn held(&self) -> usize {
+        let taken = self.intake.taken.load(Relaxed);
+        held(taken, self.given())
+    }
+
+    /// Whether no place was held, at some moment of the call.
+    pub(super) fn are_all_free(&self) -> bool {
+        // In this order, a task that finishes meanwhile cannot hide one that it submitted.
+        let given = self.given();
+        given == self.intake.taken.load(Relaxed)
+    }
+}

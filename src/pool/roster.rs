@@ -1,0 +1,134 @@
+//! The pool's threads, as seen by whoever starts, counts or joins them. No task passes through here.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, PoisonError};
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::thread::JoinHandle;
+use crate::sync::{AtomicU32, Mutex, MutexGuard};
+use crate::task::RawTask;
+
+/// No user code runs under these locks, so poison would tell of nothing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What a starter leaves for its new thread. It holds the lock until the start is on the books.
+#[derive(Default)]
+pub(super) struct Launch {
+    pub(super) first_task: Option<RawTask>,
+    pub(super) thread: Option<JoinHandle<()>>,
+}
+
+pub(super) struct Member {
+    pub(super) number: u64,
+    /// Tasks in progress on this thread: more than one in an inline join. Starting up counts as one.
+    depth: CachePadded<AtomicU32>,
+    launch: Mutex<Launch>,
+}
+
+impl Member {
+    pub(super) fn launch(&self) -> MutexGuard<'_, Launch> {
+        lock(&self.launch)
+    }
+
+    #[inline]
+    pub(super) fn set_depth(&self, depth: u32) {
+        // Release: pairs with `Roster::census`, for the result that the worker has published.
+        self.depth.store(depth, Release);
+    }
+}
+
+#[derive(Default)]
+struct Books {
+    members: BTreeMap<u64, Arc<Member>>,
+    /// Calls to shut down that are still at work.
+    closers: usize,
+    attempts: u64,
+    largest: usize,
+    /// The latest thread to leave. It joins the one before it, so joining it joins them all.
+    last_to_leave: Option<JoinHandle<()>>,
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    pub(super) busy_workers: usize,
+    pub(super) tasks_in_progress: usize,
+    pub(super) largest: usize,
+}
+
+pub(super) struct Roster {
+    books: Mutex<Books>,
+    /// Held during the last join, so that everyone who waits for termination waits for that too.
+    joining: Mutex<()>,
+}
+
+impl Roster {
+    pub(super) fn new() -> Self {
+        Self { books: Mutex::new(Books::default()), joining: Mutex::new(()) }
+    }
+
+    pub(super) fn enrol(&self) -> Arc<Member> {
+        let mut books = lock(&self.books);
+        books.attempts += 1;
+        let member = Arc::new(Member {
+            number: books.attempts,
+            depth: AtomicU32::new(1).into(),
+            launch: Mutex::new(Launch::default()),
+        });
+        books.members.insert(member.number, member.clone());
+        member
+    }
+
+    pub(super) fn note_size(&self, running: usize) {
+        let mut books = lock(&self.books);
+        books.largest = books.largest.max(running);
+    }
+
+    /// Strikes a member off. If it had a thread, that thread must join the one that is returned.
+    pub(super) fn strike(&self, member: &Member) -> Option<JoinHandle<()>> {
+        let thread = member.launch().thread.take();
+        let mut books = lock(&self.books);
+        books.members.remove(&member.number);
+        books.last_to_leave.replace(thread?)
+    }
+
+    /// Keeps the roster from being empty while `close` runs.
+    pub(super) fn while_closing<R>(&self, close: impl FnOnce() -> R) -> R {
+        lock(&self.books).closers += 1;
+        let result = close();
+        lock(&self.books).closers -= 1;
+        result
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let books = lock(&self.books);
+        books.members.is_empty() && books.closers == 0
+    }
+
+    pub(super) fn census(&self) -> Census {
+        let books = lock(&self.books);
+        let mut census = Census { largest: books.largest, ..Census::default() };
+        for member in books.members.values() {
+            // Acquire: pairs with `Member::set_depth`.
+            let depth = member.depth.load(Acquire) as usize;
+            census.busy_workers += depth.min(1);
+            census.tasks_in_progress += depth;
+        }
+        census
+    }
+
+    /// Joins every thread that has left. The pool must have terminated.
+    pub(super) fn join_all(&self) {
+        let _joining = lock(&self.joining);
+        let last = lock(&self.books).last_to_leave.take();
+        join(last);
+    }
+}
+
+pub(super) fn join(thread: Option<JoinHandle<()>>) {
+    // A worker catches every panic of user code, and one of its own has already been printed.
+    let _ = thread.map(JoinHandle::join);
+}

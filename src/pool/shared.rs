@@ -1,0 +1,208 @@
+//! Everything that a pool's handles and workers share, and the signals that pass between them.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use super::ctl::{Ctl, RunState, Snapshot};
+use super::hooks::Hooks;
+use super::insider::PoolId;
+use super::places::Places;
+use super::policy::WhenFull;
+use super::roster::Roster;
+use super::settings::{Growth, Idle};
+use super::stats::{Stats, Tallies};
+use crate::cpu::Cpus;
+use crate::queue::Ring;
+use crate::sync::{AtomicU64, fence};
+use crate::wait::WaitList;
+
+/// A way into a pool, to clone and to share. It does not keep the pool open: once the
+/// [`ThreadPool`](crate::ThreadPool) is dropped, it answers [`ShutDown`](crate::RejectReason).
+#[derive(Clone)]
+#[doc(alias = "Executor", alias = "ExecutorService")]
+pub struct PoolHandle(pub(super) Arc<Shared>);
+
+pub(super) struct Settings {
+    pub(super) id: PoolId,
+    pub(super) name: Arc<str>,
+    pub(super) capacity: usize,
+    pub(super) growth: Growth,
+    pub(super) idle: Idle,
+    pub(super) keep_alive: Duration,
+    pub(super) retire_core_threads: bool,
+    pub(super) when_full: WhenFull,
+    pub(super) stack_size: Option<usize>,
+    pub(super) cpus: Cpus,
+    pub(super) hooks: Hooks,
+}
+
+/// Who may be waiting, and for what.
+pub(super) struct Waiters {
+    /// Workers, for a task.
+    pub(super) task: WaitList,
+    /// Submitters, for one free place.
+    pub(super) room: WaitList,
+    /// Submitters, briefly, for a deep queue to run dry.
+    pub(super) refill: WaitList,
+    /// Callers of `wait_idle`.
+    pub(super) idle: WaitList,
+    /// Anyone, for the end of a thread start or a new run state.
+    pub(super) ctl: WaitList,
+}
+
+pub(super) struct Shared {
+    pub(super) ctl: Ctl,
+    pub(super) queue: Ring,
+    pub(super) places: Places,
+    pub(super) waiters: Waiters,
+    pub(super) settings: Settings,
+    /// Entries whose tasks were cancelled, or run by a join, and which the head has yet to pass.
+    pub(super) dead_entries: CachePadded<AtomicU64>,
+    pub(super) tallies: CachePadded<Tallies>,
+    pub(super) roster: CachePadded<Roster>,
+}
+
+impl Shared {
+    pub(super) fn new(ctl: Ctl, queue: Ring, settings: Settings) -> Self {
+        let list = WaitList::new;
+        Self {
+            ctl,
+            queue,
+            places: Places::new(settings.cpus.count()),
+            waiters: Waiters {
+                task: list(),
+                room: list(),
+                refill: list(),
+                idle: list(),
+                ctl: list(),
+            },
+            settings,
+            dead_entries: AtomicU64::new(0).into(),
+            tallies: Tallies::default().into(),
+            roster: Roster::new().into(),
+        }
+    }
+
+    /// How many unfinished tasks the pool may hold.
+    #[inline]
+    pub(super) fn place_limit(&self, ctl: Snapshot) -> usize {
+        ctl.max() + self.settings.capacity
+    }
+
+    /// The number of workers that keep-alive leaves alone.
+    pub(super) fn lasting_workers(&self, ctl: Snapshot) -> usize {
+        if self.settings.retire_core_threads { 0 } else { ctl.core() }
+    }
+
+    /// Keeps as many workers awake as there are unfinished tasks. Must follow a `SeqCst` fence.
+    ///
+    /// A worker that is awake covers one task and no more, since it may be slow to get to it. So
+    /// workers need not tell anyone when they turn from looking for a task to running one.
+    #[inline]
+    pub(super) fn wake_worker_if_needed(&self) {
+        if self.waiters.task.has_sleepers() && !matches!(self.settings.idle, Idle::Poll(_)) {
+            self.wake_worker_if_outnumbered();
+        }
+    }
+
+    #[inline(never)]
+    fn wake_worker_if_outnumbered(&self) {
+        let asleep = self.waiters.task.sleepers();
+        if self.places.exceed(self.ctl.load().running().saturating_sub(asleep)) {
+            self.waiters.task.wake_lowest();
+        }
+    }
+
+    /// Gives back the place of a task that `worker` ran to its end.
+    #[inline]
+    pub(super) fn complete_place(&self, worker: usize) {
+        self.places.complete(worker);
+        self.signal_room();
+    }
+
+    /// Gives back any other place.
+    pub(super) fn release_place(&self) {
+        self.places.release();
+        self.signal_room();
+        self.signal_if_idle();
+    }
+
+    #[inline]
+    fn signal_room(&self) {
+        if self.waiters.room.has_sleepers() {
+            self.waiters.room.wake_in_turn();
+        }
+    }
+
+    fn signal_if_idle(&self) {
+        if self.waiters.idle.has_sleepers() && self.places.are_all_free() {
+            self.waiters.idle.wake_all();
+        }
+    }
+
+    /// Tells those who care that a worker has run out of tasks.
+    pub(super) fn signal_worker_free(&self) {
+        // Pairs with the fence of a thread that goes to wait for an idle pool.
+        fence(SeqCst);
+        self.signal_if_idle();
+        if self.waiters.refill.has_sleepers() {
+            self.waiters.refill.wake_in_turn();
+        }
+    }
+
+    pub(super) fn completed(&self) -> u64 {
+        self.places.completed() + self.tallies.completed_without_place.get()
+    }
+}
+
+impl PoolHandle {
+    /// The name that the pool's threads and errors carry.
+    pub fn name(&self) -> &str {
+        &self.0.settings.name
+    }
+
+    /// Where the pool is in its life.
+    #[doc(alias = "isShutdown", alias = "isTerminating", alias = "isTerminated")]
+    pub fn state(&self) -> RunState {
+        self.0.ctl.load().state()
+    }
+
+    /// Reads the pool's figures. This visits every worker, and never holds up a task.
+    pub fn stats(&self) -> Stats {
+        let Shared { ctl, places, roster, tallies, settings, .. } = &*self.0;
+        let census = roster.census();
+        let (threads, unfinished) = (ctl.load().running(), places.held());
+        // A task that an idle worker is about to take is not in line for one.
+        let most_queued = settings.capacity.max(unfinished.saturating_sub(threads));
+        Stats {
+            threads,
+            largest_threads: census.largest.max(threads),
+            active: census.busy_workers.min(unfinished).min(threads),
+            queued: unfinished.saturating_sub(census.tasks_in_progress).min(most_queued),
+            completed: self.0.completed(),
+            panicked: tallies.panicked.get(),
+            rejected: tallies.rejected.get(),
+            discarded: tallies.discarded.get(),
+            cancelled: tallies.cancelled.get(),
+            caller_ran: tallies.caller_ran.get(),
+        }
+    }
+}
+
+impl UnwindSafe for PoolHandle {}
+impl RefUnwindSafe for PoolHandle {}
+
+impl fmt::Debug for PoolHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PoolHandle")
+            .field("name", &self.name())
+            .field("state", &self.state())
+            .field("stats", &self.stats())
+            .finish()
+    }
+}

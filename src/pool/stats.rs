@@ -1,0 +1,64 @@
+//! What a pool has done, and is doing.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sync::Counter;
+
+/// A pool's [figures](crate::PoolHandle::stats). They are exact while nothing is changing.
+///
+/// A task that the pool has taken ends in one of `completed`, `panicked`, `cancelled` and
+/// `discarded`, before its handle learns the outcome.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Worker threads.
+    #[doc(alias = "getPoolSize")]
+    pub threads: usize,
+    /// The most worker threads that there have been at once.
+    #[doc(alias = "getLargestPoolSize")]
+    pub largest_threads: usize,
+    /// Workers that are in a task or its hooks, or are starting with one.
+    #[doc(alias = "getActiveCount")]
+    pub active: usize,
+    /// Tasks that wait for a worker.
+    pub queued: usize,
+    /// Tasks that a worker ran to their end.
+    #[doc(alias = "getCompletedTaskCount")]
+    pub completed: u64,
+    /// Tasks that panicked, on a worker or on their submitter.
+    pub panicked: u64,
+    /// Tasks that went back to their submitter in a [`Rejected`](crate::Rejected).
+    pub rejected: u64,
+    /// Tasks that `Discard` or `DiscardOldest` dropped, and those with a handle that were dropped
+    /// as a [`Task`](crate::Task).
+    pub discarded: u64,
+    /// Tasks that were cancelled, while queued or running.
+    pub cancelled: u64,
+    /// Tasks that `CallerRuns` ran on their submitter.
+    pub caller_ran: u64,
+}
+
+/// A count of something that is not the usual end of a task, and so may be shared by all threads.
+#[derive(Default)]
+pub(super) struct Tally(Counter);
+
+impl Tally {
+    pub(super) fn add_one(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tallies {
+    /// Tasks that a join ran inline while their dead entry kept their place.
+    pub(super) completed_without_place: Tally,
+    pub(super) panicked: Tally,
+    pub(super) rejected: Tally,
+    pub(super) discarded: Tally,
+    pub(super) cancelled: Tally,
+    pub(super) caller_ran: Tally,
+}

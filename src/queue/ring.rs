@@ -1,0 +1,164 @@
+//! A queue that grows: a chain of segments, each twice the size of the one before.
+//!
+//! Tasks never move, and a drained segment stays until the ring is dropped, so no thread can be
+//! left holding a freed one. All of them together are smaller than the newest.
+
+#![allow(unsafe_code)]
+
+use std::iter::successors;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
+use super::entry::Seal;
+use super::segment::{Blocked, Front, Head, Segment};
+use crate::once_box::OnceBox;
+use crate::sync::{AtomicPtr, Counter, fence, scaled, thread};
+use crate::task::{RawTask, Spot};
+
+const SMALLEST_SEGMENT: usize = scaled(256, 2);
+
+/// Why a pop found nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum NoTask {
+    Empty,
+    /// Empty for good.
+    Closed,
+}
+
+struct Link {
+    segment: Segment,
+    number: u32,
+    /// Set before the segment is sealed as grown.
+    next: OnceBox<Link>,
+    growers: Counter,
+}
+
+impl Link {
+    fn new(len: usize, number: u32) -> Self {
+        Self { segment: Segment::new(len), number, next: OnceBox::new(), growers: Counter::new(0) }
+    }
+
+    /// Adds the next segment and seals this one. Returns the seal that holds.
+    #[cold]
+    fn grow(&self) -> Seal {
+        if self.growers.fetch_add(1, Relaxed) > 0 {
+            // Someone is allocating already. Waiting a bounded while spares the memory for a twin.
+            let patience = self.segment.len() / 8;
+            (0..patience)
+                .take_while(|_| self.next.get().is_none())
+                .for_each(|_| thread::yield_now());
+        }
+        self.next.get_or_init(|| Self::new(2 * self.segment.len(), self.number + 1));
+        self.segment.seal(Seal::Grown)
+    }
+}
+
+/// Names the link at which producers, or consumers, start. It only moves forward.
+struct Cursor(AtomicPtr<Link>);
+
+/// A first-in, first-out queue for any number of producers and consumers.
+pub(crate) struct Ring {
+    front: Cursor,
+    back: Cursor,
+    /// Owns the chain. Unlike a `Box`, it can be moved while the cursors point into it.
+    first: OnceBox<Link>,
+}
+
+impl Ring {
+    /// A ring that holds at least `tasks` before it first grows.
+    pub(crate) fn with_room_for(tasks: usize) -> Self {
+        let first = OnceBox::new();
+        let len = tasks.next_power_of_two().max(SMALLEST_SEGMENT);
+        let link = ptr::from_ref(first.get_or_init(|| Link::new(len, 0))).cast_mut();
+        Self { front: Cursor(AtomicPtr::new(link)), back: Cursor(AtomicPtr::new(link)), first }
+    }
+
+    #[inline]
+    fn link(&self, cursor: &Cursor) -> &Link {
+        // Acquire: pairs with the CAS in `advance`.
+        let link = cursor.0.load(Acquire);
+        // SAFETY: both cursors point into the chain, which lives as long as `self`.
+        unsafe { &*link }
+    }
+
+    /// Moves on from a link that is sealed as grown.
+    #[cold]
+    fn advance<'ring>(&'ring self, cursor: &Cursor, link: &'ring Link) -> &'ring Link {
+        let next = link.next.get().expect("a segment is linked before it is sealed as grown");
+        let (old, new) = (ptr::from_ref(link).cast_mut(), ptr::from_ref(next).cast_mut());
+        // Release: pairs with `link`.
+        let _ = cursor.0.compare_exchange(old, new, Release, Relaxed);
+        next
+    }
+
+    /// Gives the task back if the ring is closed.
+    #[inline]
+    pub(crate) fn push(&self, mut task: RawTask) -> Result<Spot, RawTask> {
+        let mut link = self.link(&self.back);
+        loop {
+            let blocked;
+            (task, blocked) = match link.segment.push(task) {
+                Ok(position) => return Ok(Spot::Queue { segment: link.number, position }),
+                Err(refused) => refused,
+            };
+            let seal = match blocked {
+                Blocked::Full => link.grow(),
+                Blocked::Sealed(seal) => seal,
+            };
+            if seal == Seal::Closed {
+                return Err(task);
+            }
+            link = self.advance(&self.back, link);
+        }
+    }
+
+    /// Refuses all further pushes. The tasks in the ring can still be popped. Ends with a fence.
+    pub(crate) fn close(&self) {
+        let mut link = self.link(&self.back);
+        while link.segment.seal(Seal::Closed) == Seal::Grown {
+            link = self.advance(&self.back, link);
+        }
+        // Pairs with the fence of a consumer that goes to sleep.
+        fence(SeqCst);
+    }
+
+    #[inline]
+    pub(crate) fn pop(&self) -> Result<RawTask, NoTask> {
+        self.pop_if(|_| true)
+    }
+
+    /// Pops the first task only if its entry is marked dead.
+    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
+        self.pop_if(Front::is_dead).ok()
+    }
+
+    #[inline]
+    fn pop_if(&self, wanted: impl Fn(&Front) -> bool + Copy) -> Result<RawTask, NoTask> {
+        let mut link = self.link(&self.front);
+        loop {
+            match link.segment.pop_if(wanted) {
+                Ok(task) => return Ok(task),
+                Err(Head::End(Some(Seal::Grown))) => link = self.advance(&self.front, link),
+                Err(Head::End(Some(Seal::Closed))) => return Err(NoTask::Closed),
+                Err(Head::End(None) | Head::Task(_)) => return Err(NoTask::Empty),
+            }
+        }
+    }
+
+    /// Whether a pop may find something other than `Empty`.
+    #[inline]
+    pub(crate) fn has_news(&self) -> bool {
+        !matches!(self.link(&self.front).segment.head(), Head::End(None))
+    }
+
+    /// Lets `pop_dead` take the entry at `spot`.
+    pub(crate) fn mark_dead(&self, spot: Spot) {
+        let Spot::Queue { segment, position } = spot else { return };
+        let mut links = successors(self.first.get(), |link| link.next.get());
+        if let Some(link) = links.nth(segment as usize) {
+            link.segment.mark_dead(position);
+        }
+        // Of two threads that mark neighbours and then pop dead entries, one sees both marks.
+        fence(SeqCst);
+    }
+}

@@ -1,0 +1,235 @@
+//! A ring of a fixed size, in which no thread ever waits for another.
+//!
+//! A producer first moves its task into a free cell, and then puts it in line with one CAS on the
+//! first unwritten entry. A consumer takes the entry at the head with one CAS, and then moves the
+//! task out. A thread that stops half way holds one cell, and the others use the rest.
+//!
+//! A producer never reads the head. Each entry that is still in line holds a cell, and so does the
+//! producer. So fewer than a lap of entries are in line, and the one that it replaces is not.
+
+#![allow(unsafe_code)]
+
+use std::cmp::Ordering::{Equal, Greater, Less};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crossbeam_utils::CachePadded;
+
+use super::entry::{Entry, Seal};
+use super::slot::Slot;
+use crate::cpu::prefetch_for_write;
+use crate::sync::{AtomicU64, Counter};
+use crate::task::RawTask;
+use crate::wait::pause;
+
+/// Positions start just short of their wrap-around, so that every test crosses it.
+const FIRST_POSITION: u64 = u64::MAX - 1;
+
+/// How many slots ahead a producer fetches, so that its CASes do not wait for another core.
+const PREFETCH_DISTANCE: u64 = 16;
+
+/// Why a push failed.
+pub(super) enum Blocked {
+    Full,
+    Sealed(Seal),
+}
+
+/// What stands at the head.
+pub(super) enum Head {
+    Task(Front),
+    /// Nothing; and if there is a seal, nothing ever will.
+    End(Option<Seal>),
+}
+
+/// An entry that was seen at the head.
+pub(super) struct Front {
+    position: u64,
+    entry: Entry,
+}
+
+impl Front {
+    pub(super) fn is_dead(&self) -> bool {
+        self.entry.is_dead()
+    }
+}
+
+struct Hints {
+    /// Every position before this one is written. A slow producer may move it back.
+    tail: AtomicU64,
+    /// The cell after the last one that a search found.
+    next_free: Counter,
+}
+
+pub(super) struct Segment {
+    head: CachePadded<AtomicU64>,
+    hints: CachePadded<Hints>,
+    slots: Box<[Slot]>,
+}
+
+impl Segment {
+    /// `len` must be a power of two.
+    pub(super) fn new(len: usize) -> Self {
+        assert!(len.is_power_of_two());
+        let mask = len as u64 - 1;
+        let slots = (0..len as u64).map(|index| {
+            let first_use = FIRST_POSITION.wrapping_add(index.wrapping_sub(FIRST_POSITION) & mask);
+            Slot::new(Entry::new(first_use.wrapping_sub(len as u64), 0, mask))
+        });
+        let hints = Hints { tail: AtomicU64::new(FIRST_POSITION), next_free: Counter::new(0) };
+        Self {
+            head: AtomicU64::new(FIRST_POSITION).into(),
+            hints: hints.into(),
+            slots: slots.collect(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    #[inline]
+    fn mask(&self) -> u64 {
+        self.slots.len() as u64 - 1
+    }
+
+    #[inline]
+    fn slot(&self, position: u64) -> &Slot {
+        // SAFETY: the length is a power of two, so the mask keeps the index below it.
+        unsafe { self.slots.get_unchecked((position & self.mask()) as usize) }
+    }
+
+    #[inline]
+    fn entry(&self, position: u64) -> Entry {
+        // Acquire: pairs with `append`, for the task in the cell and for every earlier entry.
+        Entry(self.slot(position).entry.load(Acquire))
+    }
+
+    /// Finds the first unwritten position from `position` on, and the old entry in its slot.
+    #[inline]
+    fn find_tail(&self, mut position: u64) -> (u64, Entry) {
+        loop {
+            let entry = self.entry(position);
+            match u64::try_from(entry.lead_over(position, self.mask())) {
+                Ok(lead) => position = position.wrapping_add(lead + 1),
+                Err(_) => return (position, entry),
+            }
+        }
+    }
+
+    #[inline]
+    fn tail(&self) -> (u64, Entry) {
+        // Acquire: pairs with the store in `push`, for every earlier entry.
+        self.find_tail(self.hints.tail.load(Acquire))
+    }
+
+    /// Replaces the old entry at the tail, which may have moved on. Returns the position.
+    #[inline]
+    fn append(
+        &self,
+        (mut position, mut old): (u64, Entry),
+        new: impl Fn(u64, Entry) -> Entry,
+    ) -> Result<u64, Seal> {
+        loop {
+            if let Some(seal) = old.seal() {
+                return Err(seal);
+            }
+            let word = &self.slot(position).entry;
+            // Release: pairs with `entry`.
+            if word.compare_exchange(old.0, new(position, old).0, Release, Relaxed).is_ok() {
+                return Ok(position);
+            }
+            (position, old) = self.find_tail(position);
+        }
+    }
+
+    /// Puts `task` in line, and returns its position.
+    #[inline]
+    pub(super) fn push(&self, task: RawTask) -> Result<u64, (RawTask, Blocked)> {
+        let tail @ (guess, _) = self.tail();
+        let cell = match self.slot(guess).fill(task) {
+            Ok(()) => guess,
+            Err(task) => self.fill_any(task).map_err(|task| (task, Blocked::Full))?,
+        };
+        let cell_number = (cell & self.mask()) as usize;
+        match self.append(tail, |position, _| Entry::new(position, cell_number, self.mask())) {
+            Ok(position) => {
+                // Release: pairs with `tail`.
+                self.hints.tail.store(position.wrapping_add(1), Release);
+                prefetch_for_write(self.slot(cell.wrapping_add(PREFETCH_DISTANCE)));
+                Ok(position)
+            }
+            // SAFETY: we filled the cell, and no entry has passed it on.
+            Err(seal) => Err((unsafe { self.slot(cell).empty() }, Blocked::Sealed(seal))),
+        }
+    }
+
+    /// Finds a cell for a task whose slot's own cell is in use.
+    #[inline(never)]
+    fn fill_any(&self, mut task: RawTask) -> Result<u64, RawTask> {
+        let first = self.hints.next_free.load(Relaxed);
+        for cell in (0..=self.mask()).map(|offset| first.wrapping_add(offset)) {
+            match self.slot(cell).fill(task) {
+                Ok(()) => {
+                    self.hints.next_free.store(cell.wrapping_add(1), Relaxed);
+                    return Ok(cell);
+                }
+                Err(back) => task = back,
+            }
+        }
+        Err(task)
+    }
+
+    /// Ends the segment after its last task. Returns the seal that holds, which may be an earlier one.
+    pub(super) fn seal(&self, seal: Seal) -> Seal {
+        self.append(self.tail(), |_, old| old.sealed(seal)).err().unwrap_or(seal)
+    }
+
+    #[inline]
+    pub(super) fn head(&self) -> Head {
+        loop {
+            let position = self.head.load(Relaxed);
+            let entry = self.entry(position);
+            match entry.compare_to(position, self.mask()) {
+                Equal => return Head::Task(Front { position, entry }),
+                Less => return Head::End(entry.seal()),
+                // The ring went round while we looked.
+                Greater => {}
+            }
+        }
+    }
+
+    /// Takes the task at the head, if `wanted`. Otherwise returns what stands there.
+    #[inline]
+    pub(super) fn pop_if(&self, wanted: impl Fn(&Front) -> bool) -> Result<RawTask, Head> {
+        let mut losses = 0;
+        loop {
+            let Front { position, entry } = match self.head() {
+                Head::Task(front) if wanted(&front) => front,
+                other => return Err(other),
+            };
+            let next = position.wrapping_add(1);
+            if self.head.compare_exchange(position, next, Relaxed, Relaxed).is_ok() {
+                // SAFETY: only we moved the head past this entry, which passes its cell to us. We
+                // acquired the entry, so the cell's `fill` came before.
+                return Ok(unsafe { self.slot(entry.cell(self.mask()) as u64).empty() });
+            }
+            losses += 1;
+            pause(losses);
+        }
+    }
+
+    /// Flags the entry at `position`, if it is still there.
+    pub(super) fn mark_dead(&self, position: u64) {
+        let mark = |word| {
+            let entry = Entry(word);
+            entry.compare_to(position, self.mask()).is_eq().then(|| entry.dead().0)
+        };
+        // Release: whoever pops the entry as dead must find its task claimed.
+        let _ = self.slot(position).entry.fetch_update(Release, Relaxed, mark);
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        while self.pop_if(|_| true).is_ok() {}
+    }
+}

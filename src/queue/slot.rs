@@ -1,0 +1,63 @@
+//! One cache line of the queue: an entry, and a cell for one task.
+//!
+//! The two are independent. An entry usually names the cell beside it, so that one line crosses
+//! from producer to worker, but it may name any cell of its segment.
+
+#![allow(unsafe_code)]
+
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::entry::Entry;
+use crate::sync::{AtomicPtr, AtomicU64, UnsafeCell};
+use crate::task::{RawTask, Storage, VTable};
+
+#[repr(C, align(64))]
+pub(super) struct Slot {
+    pub(super) entry: AtomicU64,
+    /// Null while the cell is free. Whoever sets it owns `storage`, and passes it on by an entry.
+    vtable: AtomicPtr<VTable>,
+    storage: UnsafeCell<Storage>,
+}
+
+// SAFETY: `storage` has one owner at a time, and the jobs in it are `Send`.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    pub(super) fn new(entry: Entry) -> Self {
+        Self {
+            entry: AtomicU64::new(entry.0),
+            vtable: AtomicPtr::new(ptr::null_mut()),
+            storage: UnsafeCell::new(Storage::EMPTY),
+        }
+    }
+
+    /// Moves `task` into the cell, which the caller then owns, unless the cell is in use.
+    #[inline]
+    pub(super) fn fill(&self, task: RawTask) -> Result<(), RawTask> {
+        let vtable = ptr::from_ref(task.vtable()).cast_mut();
+        // Acquire: pairs with the store in `empty`.
+        if self.vtable.compare_exchange(ptr::null_mut(), vtable, Acquire, Relaxed).is_err() {
+            return Err(task);
+        }
+        // SAFETY: the CAS made us the owner.
+        self.storage.with_mut(|storage| unsafe { storage.write(task.into_storage()) });
+        Ok(())
+    }
+
+    /// Moves the task out of the cell, and frees the cell.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own the cell, and its `fill` must happen before this call.
+    #[inline]
+    pub(super) unsafe fn empty(&self) -> RawTask {
+        let vtable = self.vtable.load(Relaxed);
+        // SAFETY: `fill` left a static vtable and the job that it describes, which are now ours.
+        let task =
+            unsafe { RawTask::from_parts(&*vtable, self.storage.with_mut(|job| job.read())) };
+        // Release: our read of `storage` comes before the next `fill`.
+        self.vtable.store(ptr::null_mut(), Release);
+        task
+    }
+}

@@ -1,0 +1,48 @@
+//! The one door to atomics, threads and time.
+//!
+//! The `loom-tests` and `freeze-tests` packages compile every other file of this crate unchanged,
+//! each behind a door of its own: one opens on loom, the other on atomics that can stop a thread.
+
+pub(crate) use std::hint::spin_loop;
+pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
+pub(crate) use std::sync::{Mutex, MutexGuard};
+pub(crate) use std::time::Instant;
+pub(crate) use std::{thread, thread_local};
+
+/// An atomic that no protocol depends on: a statistic, or a source of names. Models skip it.
+pub(crate) type Counter = AtomicU64;
+
+/// Picks between a size that ships and the smaller one that lets a model reach its limits.
+pub(crate) const fn scaled(shipped: usize, _modelled: usize) -> usize {
+    shipped
+}
+
+/// A `SeqCst` fence, for use straight after a read-modify-write that succeeded.
+///
+/// On x86 that instruction is itself a full barrier, and a second one would cost as much again.
+#[inline(always)]
+pub(crate) fn fence_after_rmw() {
+    use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+    if cfg!(any(target_arch = "x86", target_arch = "x86_64")) {
+        compiler_fence(SeqCst);
+    } else {
+        fence(SeqCst);
+    }
+}
+
+/// `std::cell::UnsafeCell` in loom's shape, which shows where each access starts and ends.
+pub(crate) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+}
+
+impl<T: ?Sized> UnsafeCell<T> {
+    #[inline(always)]
+    pub(crate) fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}

@@ -1,0 +1,281 @@
+//! The one allocation behind `submit`, and who may touch it when.
+//!
+//! A cell has two ends: a [`Promise`], which travels through the queue, and a [`Receipt`], which
+//! stays in the handle. Its contents belong to
+//!
+//! 1. nobody, until one end wins the job and gets the only [`Claim`];
+//! 2. that claim, until it publishes;
+//! 3. the receipt after that. If the receipt is gone or has cancelled, they stay with the claim.
+
+#![allow(unsafe_code)]
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::{cell, mem, ptr};
+
+use super::state::{Remains, State, Verdict};
+use super::{Job, Panic, TaskError};
+use crate::sync::{UnsafeCell, thread_local};
+use crate::unwind::{Payload, catch, swallow};
+use crate::wait::{Deadline, WakerCell};
+
+thread_local! {
+    /// The state of the submitted task that this thread is running, or null.
+    static RUNNING: cell::Cell<*const State> = const { cell::Cell::new(ptr::null()) };
+}
+
+/// Whether the submitted task that this thread is running has been cancelled.
+pub(crate) fn current_is_cancelled() -> bool {
+    // SAFETY: `Claim::run` keeps the cell alive for as long as the pointer is set.
+    let state = unsafe { RUNNING.with(cell::Cell::get).as_ref() };
+    state.is_some_and(|state| state.load().is_cancelled())
+}
+
+enum Stage<J: Job> {
+    Job(J),
+    Output(J::Output),
+    Panicked(Panic),
+    Empty,
+}
+
+/// A [`Stage`] of any job type.
+trait AnyStage: Any + Send {
+    fn run(&mut self);
+    fn fail(&mut self, panic: Panic);
+    /// Drops what is there, except for a panic, which it returns.
+    fn clear(&mut self) -> Option<Panic>;
+}
+
+impl<J: Job> AnyStage for Stage<J> {
+    fn run(&mut self) {
+        if let Self::Job(job) = mem::replace(self, Self::Empty) {
+            *self = Self::Output(job.run());
+        }
+    }
+
+    fn fail(&mut self, panic: Panic) {
+        *self = Self::Panicked(panic);
+    }
+
+    fn clear(&mut self) -> Option<Panic> {
+        match mem::replace(self, Self::Empty) {
+            Self::Panicked(panic) => Some(panic),
+            _ => None,
+        }
+    }
+}
+
+fn take_stage<J: Job>(stage: &mut dyn AnyStage) -> Stage<J> {
+    let stage = (stage as &mut dyn Any).downcast_mut().expect("the cell holds a job of this type");
+    mem::replace(stage, Stage::Empty)
+}
+
+// In this order a small job shares a cache line with the state.
+#[repr(C)]
+struct Cell<S: ?Sized = dyn AnyStage> {
+    waker: WakerCell,
+    state: State,
+    stage: UnsafeCell<S>,
+}
+
+// SAFETY: the rules above give one thread at a time access to `stage`, which is `Send`.
+unsafe impl<S: ?Sized + Send> Sync for Cell<S> {}
+
+impl Cell {
+    /// # Safety
+    ///
+    /// The contents must belong to the caller.
+    unsafe fn with_stage<R>(&self, access: impl FnOnce(&mut dyn AnyStage) -> R) -> R {
+        // SAFETY: the caller has the only access.
+        self.stage.with_mut(|stage| access(unsafe { &mut *stage }))
+    }
+}
+
+/// Reads the outcome from a cell whose job type is known only to this function.
+pub(super) struct Reader<T>(fn(&mut dyn AnyStage) -> Result<T, TaskError>);
+
+/// Allocates a cell for `job`, and returns its two ends.
+pub(super) fn promise<J: Job>(job: J) -> (Promise, Receipt, Reader<J::Output>) {
+    let cell: Arc<Cell> = Arc::new(Cell {
+        waker: WakerCell::new(),
+        state: State::new(),
+        stage: UnsafeCell::new(Stage::Job(job)),
+    });
+    let reader = Reader(|stage| match take_stage::<J>(stage) {
+        Stage::Output(output) => Ok(output),
+        Stage::Panicked(panic) => Err(TaskError::Panicked(panic)),
+        Stage::Job(_) | Stage::Empty => Err(TaskError::Discarded),
+    });
+    let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>() };
+    (promise, Receipt { cell }, reader)
+}
+
+/// The end of a cell that travels through the queue. Its holder must claim it, or the handle will
+/// wait for ever.
+pub(crate) struct Promise {
+    cell: Arc<Cell>,
+    job_type: TypeId,
+}
+
+impl Promise {
+    /// Wins the job in order to run it, unless the handle was first.
+    pub(crate) fn claim(&self) -> Result<Claim<'_>, Remains> {
+        let before = self.cell.state.claim();
+        if before.is_claimed() { Err(before.remains()) } else { Ok(Claim(&self.cell)) }
+    }
+
+    /// Like `claim`, for a job that will not run: from here on it cannot be cancelled.
+    pub(crate) fn claim_to_drop(&self) -> Result<Claim<'_>, Remains> {
+        let before = self.cell.state.claim_to_drop();
+        if before.is_claimed() { Err(before.remains()) } else { Ok(Claim(&self.cell)) }
+    }
+
+    /// Notes that the task leaves its pool alive, unless the handle has claimed it.
+    pub(crate) fn release(&self) -> Result<(), Remains> {
+        let before = self.cell.state.release();
+        if before.is_claimed() { Err(before.remains()) } else { Ok(()) }
+    }
+
+    pub(crate) fn holds<J: 'static>(&self) -> bool {
+        self.job_type == TypeId::of::<J>()
+    }
+
+    pub(crate) fn belongs_to(&self, receipt: &Receipt) -> bool {
+        Arc::ptr_eq(&self.cell, &receipt.cell)
+    }
+}
+
+/// The right to a cell's contents.
+pub(crate) struct Claim<'cell>(&'cell Cell);
+
+impl Claim<'_> {
+    fn with_stage<R>(&mut self, access: impl FnOnce(&mut dyn AnyStage) -> R) -> R {
+        // SAFETY: a cell has one claim, which owns the contents until `publish` consumes it.
+        unsafe { self.0.with_stage(access) }
+    }
+
+    pub(crate) fn run(&mut self) -> Result<(), Payload> {
+        let outer = RUNNING.with(|running| running.replace(&self.0.state));
+        let ended = self.with_stage(|stage| catch(|| stage.run()));
+        RUNNING.with(|running| running.set(outer));
+        ended
+    }
+
+    /// Decides the outcome of a run: from here on the task cannot be cancelled.
+    pub(crate) fn settle(&mut self, panic: Option<Panic>) -> Verdict {
+        if let Some(panic) = panic {
+            self.with_stage(|stage| stage.fail(panic));
+        }
+        self.0.state.settle().verdict()
+    }
+
+    /// Drops the job or its output. Returns the job's panic, or else that of a destructor.
+    pub(crate) fn clear(&mut self) -> Result<Option<Panic>, Payload> {
+        self.with_stage(|stage| catch(|| stage.clear()))
+    }
+
+    /// Panics unless the cell still holds a job of type `J`.
+    pub(crate) fn take_job<J: Job>(&mut self) -> J {
+        match self.with_stage(take_stage::<J>) {
+            Stage::Job(job) => job,
+            _ => unreachable!("a job stays in its cell until its claim moves it"),
+        }
+    }
+
+    /// Hands the contents to the handle; an empty cell reads as discarded. If the handle has gone,
+    /// the claim comes back, to be cleared.
+    pub(crate) fn publish(self) -> Option<Self> {
+        let before = self.0.state.publish();
+        if before.verdict() != Verdict::Wanted {
+            return Some(self);
+        }
+        if before.is_watched() {
+            self.0.waker.wake();
+        }
+        None
+    }
+}
+
+/// What a cancel came in time for.
+pub(crate) enum Cancelled<'cell> {
+    /// The task waited in the pool that accepted it, where it leaves the given remains.
+    Queued(Claim<'cell>),
+    /// The task had left that pool without running.
+    Released(Claim<'cell>),
+    Running,
+}
+
+/// The end of a cell that stays in the handle.
+pub(crate) struct Receipt {
+    cell: Arc<Cell>,
+}
+
+impl Receipt {
+    pub(crate) fn is_queued(&self) -> bool {
+        self.cell.state.load().is_queued()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.cell.state.load().is_finished()
+    }
+
+    /// Wins the job, if it still waits in the pool that accepted it.
+    pub(crate) fn claim(&self, remains: Remains) -> Option<Claim<'_>> {
+        self.cell.state.claim_if_queued(remains).then(|| Claim(&self.cell))
+    }
+
+    /// Returns `None` if the outcome was already decided.
+    pub(crate) fn cancel(&self, remains: Remains) -> Option<Cancelled<'_>> {
+        let before = self.cell.state.cancel(remains)?;
+        if before.is_watched() {
+            self.cell.waker.wake();
+        }
+        Some(match (before.is_claimed(), before.is_queued()) {
+            (true, _) => Cancelled::Running,
+            (false, true) => Cancelled::Queued(Claim(&self.cell)),
+            (false, false) => Cancelled::Released(Claim(&self.cell)),
+        })
+    }
+
+    pub(super) fn block(&self, deadline: Deadline) -> bool {
+        self.cell.state.watch();
+        self.cell.waker.block_until(deadline, || self.is_finished())
+    }
+
+    pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<()> {
+        self.cell.state.watch();
+        self.cell.waker.poll_until(cx, || self.is_finished())
+    }
+
+    /// Panics unless the task has finished.
+    pub(super) fn into_outcome<T>(self, reader: &Reader<T>) -> Result<T, TaskError> {
+        let state = self.cell.state.load();
+        if state.is_cancelled() {
+            return Err(TaskError::Cancelled);
+        }
+        assert!(state.has_outcome());
+        // SAFETY: the claim has published to this receipt, which is consumed here.
+        unsafe { self.cell.with_stage(reader.0) }
+    }
+
+    /// Gives up the outcome. If it is already there, `dispose` gets the claim to it.
+    pub(super) fn detach(self, dispose: impl FnOnce(Claim<'_>)) {
+        let before = self.cell.state.detach();
+        if before.is_watched() {
+            swallow(|| self.cell.waker.clear());
+        }
+        if before.has_outcome() {
+            dispose(Claim(&self.cell));
+        }
+    }
+}
+
+/// Lets a promise travel as a `RawTask`. Whoever takes it out downcasts it and never runs it.
+impl Job for Promise {
+    type Output = ();
+
+    fn run(self) {
+        unreachable!("a promise is claimed, not run");
+    }
+}

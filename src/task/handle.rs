@@ -1,0 +1,169 @@
+//! The submitter's end of a task.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use super::cell::{Reader, promise};
+use super::{Host, Job, Promise, RawTask, Receipt, Spot, TaskError};
+use crate::sync::Instant;
+use crate::wait::Deadline;
+
+/// How long a join looks for the outcome before it sleeps: about the cost of being woken.
+const JOIN_SPIN: Duration = Duration::from_micros(10);
+
+const TAKEN: &str = "the task's outcome has already been taken from this handle";
+
+/// The outcome of a [submitted](crate::PoolHandle::submit) task: join it, or await it on any
+/// runtime.
+///
+/// Dropping the handle lets the task run on. If it then panics, the pool's `on_panic` hook is told.
+///
+/// ```
+/// let pool = ctlpool::ThreadPool::fixed(2)?;
+/// let (first, second) = (pool.submit(|| 6)?, pool.submit(|| 7)?);
+/// assert_eq!(first.join()? * pollster::block_on(second)?, 42);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "Future", alias = "FutureTask")]
+pub struct TaskHandle<T> {
+    /// `None` once the outcome has been taken.
+    receipt: Option<Receipt>,
+    reader: Reader<T>,
+    spot: Option<Spot>,
+    host: Arc<dyn Host>,
+}
+
+impl<T> TaskHandle<T> {
+    /// Returns a handle for `job`, and the task that will fulfil it.
+    pub(crate) fn new<J: Job<Output = T>>(job: J, host: Arc<dyn Host>) -> (Self, RawTask) {
+        let (promise, receipt, reader) = promise(job);
+        (Self { receipt: Some(receipt), reader, spot: None, host }, RawTask::new(promise))
+    }
+
+    /// Notes where the pool put the task: `None` if a policy sent it elsewhere.
+    pub(crate) fn set_spot(&mut self, spot: Option<Spot>) {
+        self.spot = spot;
+    }
+
+    /// Undoes `new`, for a task that a pool hands back. Fails if it is not this handle's task.
+    pub(crate) fn take_back<J: Job>(&self, task: RawTask) -> Result<J, RawTask> {
+        let promise = task.downcast::<Promise>()?;
+        if promise.belongs_to(self.receipt())
+            && let Ok(mut claim) = promise.claim_to_drop()
+        {
+            return Ok(claim.take_job());
+        }
+        Err(RawTask::new(promise))
+    }
+
+    /// Waits for the task's outcome.
+    ///
+    /// A worker that joins a queued task of its own pool runs that task, and no other, on the spot.
+    ///
+    /// # Errors
+    ///
+    /// The task panicked, or did not run.
+    ///
+    /// # Panics
+    ///
+    /// If `join_timeout` or `.await` has already taken the outcome.
+    #[doc(alias = "get")]
+    pub fn join(mut self) -> Result<T, TaskError> {
+        self.wait(Duration::MAX);
+        self.take_outcome()
+    }
+
+    /// Like [`join`](Self::join), but gives `None` if `limit` passes first, and leaves the task be.
+    ///
+    /// A limit of zero only looks. With any other, a worker of the task's pool runs the task as in
+    /// `join`, however long that takes.
+    ///
+    /// # Panics
+    ///
+    /// If the outcome has already been taken.
+    pub fn join_timeout(&mut self, limit: Duration) -> Option<Result<T, TaskError>> {
+        let finished = if limit.is_zero() { self.is_finished() } else { self.wait(limit) };
+        finished.then(|| self.take_outcome())
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    #[doc(alias = "isDone")]
+    pub fn is_finished(&self) -> bool {
+        self.receipt.as_ref().is_none_or(Receipt::is_finished)
+    }
+
+    /// Makes the outcome [`Cancelled`](TaskError::Cancelled), at once. Returns false if the outcome
+    /// was already decided.
+    ///
+    /// A queued task is dropped before this returns, and frees its place. A running task carries
+    /// on until it polls [`should_stop`](crate::should_stop), and its result is dropped.
+    ///
+    /// A cancelled task leaves a dead entry in the queue until the tasks ahead of it have left.
+    /// While there are as many of those as the queue's capacity, further ones keep their places.
+    pub fn cancel(&self) -> bool {
+        self.receipt.as_ref().is_some_and(|receipt| self.host.cancel(receipt, self.spot))
+    }
+
+    fn receipt(&self) -> &Receipt {
+        self.receipt.as_ref().expect(TAKEN)
+    }
+
+    /// Returns whether the task has finished, having run it here if this is a worker of its pool.
+    fn finish_if_worker(&self) -> bool {
+        if let Some(spot) = self.spot {
+            self.host.run_if_worker(self.receipt(), spot);
+        }
+        self.receipt().is_finished()
+    }
+
+    fn wait(&self, limit: Duration) -> bool {
+        if self.finish_if_worker() {
+            return true;
+        }
+        let mut now = Instant::now();
+        let deadline = Deadline::counted_from(now, limit);
+        let spin_end = Deadline::counted_from(now, limit.min(JOIN_SPIN));
+        let receipt = self.receipt();
+        self.host.spinner().until(&mut now, spin_end, || receipt.is_finished())
+            || receipt.block(deadline)
+    }
+
+    fn take_outcome(&mut self) -> Result<T, TaskError> {
+        self.receipt.take().expect(TAKEN).into_outcome(&self.reader)
+    }
+}
+
+impl<T> Future for TaskHandle<T> {
+    type Output = Result<T, TaskError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if !self.finish_if_worker() {
+            ready!(self.receipt().poll(cx));
+        }
+        Poll::Ready(self.take_outcome())
+    }
+}
+
+impl<T> Drop for TaskHandle<T> {
+    fn drop(&mut self) {
+        if let Some(receipt) = self.receipt.take() {
+            receipt.detach(|mut claim| self.host.dispose(&mut claim));
+        }
+    }
+}
+
+impl<T> UnwindSafe for TaskHandle<T> {}
+impl<T> RefUnwindSafe for TaskHandle<T> {}
+
+impl<T> fmt::Debug for TaskHandle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskHandle")
+            .field("pool", self.host.name())
+            .field("is_finished", &self.is_finished())
+            .finish_non_exhaustive()
+    }
+}

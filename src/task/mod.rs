@@ -1,0 +1,20 @@
+//! Tasks: how they are stored, and how their outcomes reach their handles.
+
+mod cell;
+mod error;
+mod handle;
+mod host;
+mod job;
+mod loose;
+mod raw;
+mod state;
+
+pub(crate) use cell::{Cancelled, Claim, Promise, Receipt, current_is_cancelled};
+pub use error::{Panic, TaskError};
+pub use handle::TaskHandle;
+pub(crate) use host::{Host, Spot};
+pub use job::Job;
+pub use loose::Task;
+pub use raw::is_stored_inline;
+pub(crate) use raw::{RawTask, Storage, VTable};
+pub(crate) use state::{Remains, Verdict};

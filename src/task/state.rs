@@ -1,0 +1,161 @@
+//! The state word of a submitted task. Its flags are only ever set, never cleared.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::sync::AtomicU32;
+
+/// Someone has won the job, to run it or to drop it.
+const CLAIMED: u32 = 1;
+/// The outcome is decided, so it is too late to cancel.
+const SETTLED: u32 = 1 << 1;
+/// The outcome is the handle's to take.
+const PUBLISHED: u32 = 1 << 2;
+const CANCELLED: u32 = 1 << 3;
+/// The handle is gone.
+const DETACHED: u32 = 1 << 4;
+/// The handle may have left a waker.
+const WATCHED: u32 = 1 << 5;
+/// The task has left the pool that accepted it, without running.
+const RELEASED: u32 = 1 << 6;
+const REMAINS_SHIFT: u32 = 7;
+
+/// What stays behind in a pool when a handle claims its own task, to cancel it or to run it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Remains {
+    /// An entry that holds a place, and that the pool does not know to be dead.
+    Unnoticed,
+    /// An entry that holds a place, and is counted as dead.
+    HoldingPlace,
+    /// An entry that is counted as dead. Its place went with the handle.
+    Vacated,
+}
+
+/// Who will see the outcome of a task that has run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Wanted,
+    Detached,
+    Cancelled,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Snapshot(u32);
+
+impl Snapshot {
+    fn has(self, flags: u32) -> bool {
+        self.0 & flags != 0
+    }
+
+    pub(super) fn is_claimed(self) -> bool {
+        self.has(CLAIMED)
+    }
+
+    pub(super) fn is_cancelled(self) -> bool {
+        self.has(CANCELLED)
+    }
+
+    pub(super) fn is_finished(self) -> bool {
+        self.has(PUBLISHED | CANCELLED)
+    }
+
+    /// Whether the cell's contents have passed to the handle.
+    pub(super) fn has_outcome(self) -> bool {
+        self.has(PUBLISHED) && !self.has(CANCELLED)
+    }
+
+    pub(super) fn is_detached(self) -> bool {
+        self.has(DETACHED)
+    }
+
+    pub(super) fn is_watched(self) -> bool {
+        self.has(WATCHED)
+    }
+
+    /// Whether the task still waits in the pool that accepted it.
+    pub(super) fn is_queued(self) -> bool {
+        !self.has(CLAIMED | RELEASED)
+    }
+
+    pub(super) fn remains(self) -> Remains {
+        [Remains::Unnoticed, Remains::HoldingPlace, Remains::Vacated]
+            [(self.0 >> REMAINS_SHIFT) as usize]
+    }
+
+    pub(super) fn verdict(self) -> Verdict {
+        match (self.is_cancelled(), self.is_detached()) {
+            (true, _) => Verdict::Cancelled,
+            (false, true) => Verdict::Detached,
+            (false, false) => Verdict::Wanted,
+        }
+    }
+
+    fn claimed_leaving(self, remains: Remains) -> u32 {
+        let remains = if self.is_queued() { remains as u32 } else { 0 };
+        self.0 | CLAIMED | remains << REMAINS_SHIFT
+    }
+}
+
+/// Each transition returns the state that it found.
+///
+/// Only the outcome crosses threads by this word. The job reaches the promise's holder as the
+/// promise does, and is the handle's from the start, so the races for it need no ordering.
+pub(super) struct State(AtomicU32);
+
+impl State {
+    pub(super) fn new() -> Self {
+        Self(AtomicU32::new(0))
+    }
+
+    pub(super) fn load(&self) -> Snapshot {
+        // Acquire: pairs with `publish`.
+        Snapshot(self.0.load(Acquire))
+    }
+
+    pub(super) fn claim(&self) -> Snapshot {
+        Snapshot(self.0.fetch_or(CLAIMED, Relaxed))
+    }
+
+    pub(super) fn claim_to_drop(&self) -> Snapshot {
+        let claim = |state| (state & CLAIMED == 0).then_some(state | CLAIMED | SETTLED);
+        Snapshot(self.0.fetch_update(Relaxed, Relaxed, claim).unwrap_or_else(|lost| lost))
+    }
+
+    pub(super) fn claim_if_queued(&self, remains: Remains) -> bool {
+        let claim = |state| {
+            let state = Snapshot(state);
+            state.is_queued().then(|| state.claimed_leaving(remains))
+        };
+        self.0.fetch_update(Relaxed, Relaxed, claim).is_ok()
+    }
+
+    /// Returns `None` if it is too late.
+    pub(super) fn cancel(&self, remains: Remains) -> Option<Snapshot> {
+        let cancel = |state| {
+            let state = Snapshot(state);
+            (!state.has(SETTLED)).then(|| state.claimed_leaving(remains) | SETTLED | CANCELLED)
+        };
+        self.0.fetch_update(Relaxed, Relaxed, cancel).ok().map(Snapshot)
+    }
+
+    pub(super) fn release(&self) -> Snapshot {
+        Snapshot(self.0.fetch_or(RELEASED, Relaxed))
+    }
+
+    pub(super) fn settle(&self) -> Snapshot {
+        Snapshot(self.0.fetch_or(SETTLED, Relaxed))
+    }
+
+    pub(super) fn publish(&self) -> Snapshot {
+        // Release: hands the outcome to `load` and `detach`.
+        Snapshot(self.0.fetch_or(PUBLISHED, Release))
+    }
+
+    pub(super) fn watch(&self) {
+        self.0.fetch_or(WATCHED, Relaxed);
+    }
+
+    pub(super) fn detach(&self) -> Snapshot {
+        // Acquire: pairs with `publish`.
+        Snapshot(self.0.fetch_or(DETACHED, Acquire))
+    }
+}

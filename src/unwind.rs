@@ -1,0 +1,24 @@
+//! Keeps the panics of user code from unwinding through the pool.
+
+use std::any::Any;
+use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// What `panic!` throws.
+pub(crate) type Payload = Box<dyn Any + Send>;
+
+/// Runs user code. The pool holds no broken invariant across such a call, so any closure will do.
+#[inline]
+pub(crate) fn catch<R>(user_code: impl FnOnce() -> R) -> Result<R, Payload> {
+    catch_unwind(AssertUnwindSafe(user_code))
+}
+
+/// Runs user code whose panic has nowhere to go, beyond the process's panic hook.
+pub(crate) fn swallow(user_code: impl FnOnce()) {
+    if let Err(payload) = catch(user_code) {
+        // A payload's destructor may panic too, with another such payload, and so on for ever.
+        if let Err(next) = catch(|| drop(payload)) {
+            mem::forget(next);
+        }
+    }
+}

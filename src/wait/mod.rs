@@ -1,0 +1,11 @@
+//! Ways to wait, none of which makes the waking side take a lock.
+
+mod deadline;
+mod list;
+mod spin;
+mod waker;
+
+pub(crate) use deadline::Deadline;
+pub(crate) use list::{Seat, WaitList};
+pub(crate) use spin::{Spinner, pause};
+pub(crate) use waker::WakerCell;
