@@ -9,11 +9,8 @@ use super::settings::Growth;
 use super::shared::PoolHandle;
 use super::start::NotStarted;
 use crate::sync::fence_after_rmw;
-use crate::task::{RawTask, Spot};
+use crate::task::Offer;
 use crate::wait::Deadline;
-
-/// Where a task went, or the task and why it went nowhere.
-pub(super) type Placed = Result<Spot, (RawTask, RejectReason)>;
 
 impl PoolHandle {
     /// Takes a place for a task, from the pool's own and `overdraft` more.
@@ -33,21 +30,20 @@ impl PoolHandle {
     }
 
     /// Hands a task that has a place to a worker or to the queue, or else gives the place back.
-    #[inline]
-    pub(super) fn dispatch(&self, task: RawTask) -> Placed {
+    pub(super) fn dispatch(&self, task: &mut Offer) -> Result<(), RejectReason> {
         let steady = self.0.ctl.load().is_steady();
         let placed = if steady { self.enqueue(task) } else { self.three_steps(task) };
         placed.inspect_err(|_| self.0.release_place())
     }
 
     #[inline(never)]
-    fn three_steps(&self, mut task: RawTask) -> Placed {
+    fn three_steps(&self, task: &mut Offer) -> Result<(), RejectReason> {
         // A thread factory that submits a task must not set off the factory again.
         let mut can_start = !self.0.settings.id.is_calling_back();
         loop {
             let ctl = self.0.ctl.load_to_rely_on();
             if ctl.is_shut_down() {
-                return Err((task, ShutDown));
+                return Err(ShutDown);
             }
 
             // 1. Below core, start a worker with the task.
@@ -65,15 +61,13 @@ impl PoolHandle {
 
             // 3. If the queue is full, start a worker with the task, up to max.
             if !can_start {
-                return Err((task, NoThread));
+                return Err(NoThread);
             }
-            let mut first_task = Some(task);
-            match self.start_worker(ctl, &mut first_task) {
-                Ok(()) => return Ok(Spot::Worker),
+            match self.start_worker(ctl, Some(task)) {
+                Ok(()) => return Ok(()),
                 Err(NotStarted::Outrun) => {}
                 Err(NotStarted::Failed(_)) => can_start = false,
             }
-            task = first_task.expect("a worker that did not start leaves its task");
         }
     }
 
@@ -93,12 +87,14 @@ impl PoolHandle {
             && pool.waiters.ctl.block_until(Deadline::Never, || pool.ctl.load() != seen)
     }
 
-    #[inline]
-    fn enqueue(&self, task: RawTask) -> Placed {
-        let spot = self.0.queue.push(task).map_err(|task| (task, ShutDown))?;
+    #[inline(always)]
+    fn enqueue(&self, task: &mut Offer) -> Result<(), RejectReason> {
+        if !self.0.queue.push(task) {
+            return Err(ShutDown);
+        }
         // Pairs with the fence of a worker that goes to sleep, or retires.
         fence_after_rmw();
         self.0.wake_worker_if_needed();
-        Ok(spot)
+        Ok(())
     }
 }

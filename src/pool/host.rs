@@ -135,7 +135,7 @@ impl Shared {
         while self.places.exceed(self.place_limit(self.ctl.load()))
             && let Ok(oldest) = self.queue.pop()
         {
-            if let Some(task) = self.bury_if_dead(oldest) {
+            if let Some(task) = self.bury_if_dead(oldest.into_task()) {
                 self.discard_task(task);
                 self.release_place();
                 return;

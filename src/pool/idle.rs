@@ -25,6 +25,9 @@ const FLOOD_PAUSE: Duration = Duration::from_micros(4);
 /// The fewest tasks that such a pause must bring.
 const FLOOD_YIELD: u32 = 16;
 
+/// How often a worker on a streak looks how far the backlog reaches.
+const SURVEY_EVERY: u32 = 128;
+
 /// Notices a flood. A worker that chases the producer then pulls each slot away while it is being
 /// written, and one that drops behind for a moment lets both run several times as fast.
 struct FloodGauge {
@@ -84,7 +87,10 @@ impl<'pool> Idler<'pool> {
 
     #[inline]
     pub(super) fn note_task(&mut self) {
-        self.flood.streak = self.flood.streak.saturating_add(1);
+        self.flood.streak = self.flood.streak.wrapping_add(1);
+        if self.flood.streak % SURVEY_EVERY == u32::from(self.flood.paused) {
+            self.pool.queue.survey();
+        }
         if let Some(waited) = self.last_wait.take()
             && (waited == Waited::Woken || self.is_needed())
         {

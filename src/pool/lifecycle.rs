@@ -40,7 +40,7 @@ impl PoolHandle {
         let pool = &*self.0;
         pool.close(RunState::Stop, || {
             iter::from_fn(|| pool.queue.pop().ok())
-                .filter_map(|task| pool.bury_if_dead(task))
+                .filter_map(|popped| pool.bury_if_dead(popped.into_task()))
                 .inspect(|_| pool.release_place())
                 .map(|task| Task::new(task, self.0.clone()))
                 .collect()

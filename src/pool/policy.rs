@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rejected::RejectReason::{self, Full};
 use super::shared::PoolHandle;
-use crate::task::{Host, RawTask, Spot, Task};
+use crate::task::{Host, Offer, Task};
 use crate::wait::Deadline;
 
 /// How far a pool's own workers may overfill it, since they cannot wait for room.
@@ -116,30 +116,28 @@ impl PoolHandle {
         }
     }
 
-    /// The second half. Returns where the task is, if it is in the pool.
-    #[inline(never)]
-    pub(super) fn send(
-        &self,
-        task: RawTask,
-        route: Route<'_>,
-    ) -> Result<Option<Spot>, (RawTask, RejectReason)> {
+    /// The second half.
+    pub(super) fn send(&self, task: &mut Offer, route: Route<'_>) -> Result<(), RejectReason> {
         match route {
-            Route::Pool => return self.dispatch(task).map(Some),
+            Route::Pool => self.dispatch(task)?,
             // In this order, a pool that shuts down meanwhile loses nothing.
             Route::PoolInPlaceOfOldest => {
-                return self.dispatch(task).inspect(|_| self.0.evict_if_overfull()).map(Some);
+                self.dispatch(task)?;
+                self.0.evict_if_overfull();
             }
             Route::Caller => {
                 self.0.tallies.caller_ran.add_one();
-                self.0.run_outside(task);
+                self.0.run_outside(task.take());
             }
-            Route::Nowhere => self.0.discard_task(task),
+            Route::Nowhere => self.0.discard_task(task.take()),
             Route::Custom(CustomPolicy(policy)) => {
-                policy(Task::new(task, self.0.clone()), self)
-                    .map_err(|task| (task.into_raw(), Full))?;
+                if let Err(refused) = policy(Task::new(task.take(), self.0.clone()), self) {
+                    *task = Offer::new(refused.into_raw());
+                    return Err(Full);
+                }
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     fn wait_for_place(&self, limit: Duration) -> Result<(), RejectReason> {

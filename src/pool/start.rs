@@ -9,7 +9,7 @@ use super::roster::Member;
 use super::shared::PoolHandle;
 use super::worker;
 use crate::sync::thread;
-use crate::task::{Host, RawTask};
+use crate::task::{Host, Offer, Spot};
 use crate::unwind::catch;
 
 pub(super) enum NotStarted {
@@ -31,7 +31,7 @@ impl PoolHandle {
             if ctl.is_shut_down() || ctl.workers() >= ctl.core() {
                 return Ok(false);
             }
-            match self.start_worker(ctl, &mut None) {
+            match self.start_worker(ctl, None) {
                 Ok(()) => return Ok(true),
                 Err(NotStarted::Outrun) => {}
                 Err(NotStarted::Failed(error)) => return Err(error),
@@ -60,7 +60,7 @@ impl PoolHandle {
     pub(super) fn start_worker(
         &self,
         seen: Snapshot,
-        first_task: &mut Option<RawTask>,
+        mut first_task: Option<&mut Offer>,
     ) -> Result<(), NotStarted> {
         let pool = &*self.0;
         if !pool.ctl.begin_start(seen) {
@@ -74,7 +74,7 @@ impl PoolHandle {
         let member = pool.roster.enrol();
         let mut launched = false;
         let answer = self.call_factory(member.number, &mut |builder, wrapper| {
-            self.launch(&member, builder, wrapper, first_task).inspect(|()| launched = true)
+            self.launch(&member, builder, wrapper, first_task.take()).inspect(|()| launched = true)
         });
         if launched {
             return Ok(());
@@ -115,7 +115,7 @@ impl PoolHandle {
         member: &Arc<Member>,
         builder: thread::Builder,
         wrapper: Wrapper,
-        first_task: &mut Option<RawTask>,
+        first_task: Option<&mut Offer>,
     ) -> io::Result<()> {
         let pool = &*self.0;
         let (handle, new_member) = (self.clone(), member.clone());
@@ -123,7 +123,10 @@ impl PoolHandle {
         // leave the count before it is on it.
         let mut launch = member.launch();
         launch.thread = Some(builder.spawn(move || worker::main(&handle, &new_member, wrapper))?);
-        launch.first_task = first_task.take();
+        if let Some(offer) = first_task {
+            launch.first_task = Some(offer.take());
+            offer.spot = Some(Spot::Worker);
+        }
         pool.roster.note_size(pool.ctl.end_start(true));
         drop(launch);
         pool.waiters.ctl.wake_all();

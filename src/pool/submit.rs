@@ -1,9 +1,9 @@
 //! The four calls that offer a task to a pool.
 
-use super::policy::WhenFull;
+use super::policy::{Route, WhenFull};
 use super::rejected::{RejectReason, Rejected, SubmitError};
 use super::shared::PoolHandle;
-use crate::task::{Job, RawTask, Spot, Task, TaskHandle};
+use crate::task::{Job, Offer, RawTask, Spot, Task, TaskHandle};
 
 impl PoolHandle {
     /// Runs `job` on the pool. If the pool is full, its [policy](WhenFull) decides.
@@ -62,25 +62,26 @@ impl PoolHandle {
 
     #[inline]
     fn offer<J: Job, R: Reply<J>>(&self, job: J, policy: &WhenFull) -> Result<R, Rejected<J>> {
-        let detour = match self.take_place(0) {
-            Ok(()) => Ok(None),
-            Err(RejectReason::Full) => self.route(policy).map(Some),
+        let route = match self.take_place(0) {
+            Ok(()) => Ok(Route::Pool),
+            Err(RejectReason::Full) => self.route(policy),
             Err(reason) => Err(reason),
         };
-        let detour = match detour {
-            Ok(detour) => detour,
+        let route = match route {
+            Ok(route) => route,
             Err(reason) => return Err(Rejected::new(job, self.refusal(reason))),
         };
         let (mut reply, task) = R::pack(job, self);
-        let sent = match detour {
-            None => self.dispatch(task).map(Some),
-            Some(route) => self.send(task, route),
+        let mut task = Offer::new(task);
+        let sent = match route {
+            Route::Pool => self.dispatch(&mut task),
+            detour => self.send(&mut task, detour),
         };
         match sent {
-            Ok(spot) => reply.placed(spot),
-            Err((task, reason)) => {
+            Ok(()) => reply.placed(task.spot),
+            Err(reason) => {
                 // A custom policy that returns some other task has kept ours, and drops that one.
-                if let Ok(job) = reply.unpack(task, self) {
+                if let Ok(job) = reply.unpack(task.take(), self) {
                     return Err(Rejected::new(job, self.refusal(reason)));
                 }
             }

@@ -101,9 +101,9 @@ impl Worker {
         let pool = &*self.pool.0;
         while !self.is_stopped() {
             match pool.queue.pop() {
-                Ok(task) => {
+                Ok(popped) => {
                     idler.note_task();
-                    self.run(task);
+                    self.run(popped.into_task());
                 }
                 Err(NoTask::Empty) => {
                     pool.signal_worker_free();
@@ -119,19 +119,20 @@ impl Worker {
         pool.ctl.leave();
     }
 
-    #[inline]
-    fn run(&self, task: RawTask) {
-        match task.downcast::<Promise>() {
-            Err(plain) => self.run_plain(plain),
-            Ok(promise) => match promise.claim() {
+    #[inline(always)]
+    fn run(&self, mut task: RawTask) {
+        if !task.is::<Promise>() {
+            self.run_plain(&mut task);
+        } else if let Ok(promise) = task.downcast::<Promise>() {
+            match promise.claim() {
                 Ok(claim) => self.run_claimed(claim, true),
                 Err(remains) => self.pool.0.bury(remains),
-            },
+            }
         }
     }
 
-    #[inline]
-    fn run_plain(&self, task: RawTask) {
+    #[inline(always)]
+    fn run_plain(&self, task: &mut RawTask) {
         let pool = &*self.pool.0;
         self.while_busy(|| match self.between_hooks(|| catch(|| task.run())) {
             None => pool.complete_place(self.index),
@@ -159,7 +160,7 @@ impl Worker {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn while_busy(&self, run: impl FnOnce()) {
         let outer = self.depth.get();
         self.depth.set(outer + 1);
@@ -169,7 +170,7 @@ impl Worker {
         self.member.set_depth(outer);
     }
 
-    #[inline]
+    #[inline(always)]
     fn between_hooks(&self, task: impl FnOnce() -> Result<(), Payload>) -> Option<Panic> {
         let pool = &*self.pool.0;
         let hooks = &pool.settings.hooks;

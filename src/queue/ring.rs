@@ -10,10 +10,10 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::entry::Seal;
-use super::segment::{Blocked, Front, Head, Segment};
+use super::segment::{Blocked, Front, Head, Popped, Segment};
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicPtr, Counter, fence, scaled, thread};
-use crate::task::{RawTask, Spot};
+use crate::task::{Offer, RawTask, Spot};
 
 const SMALLEST_SEGMENT: usize = scaled(256, 2);
 
@@ -91,22 +91,21 @@ impl Ring {
         next
     }
 
-    /// Gives the task back if the ring is closed.
+    /// Leaves the task, and returns false, if the ring is closed.
     #[inline]
-    pub(crate) fn push(&self, mut task: RawTask) -> Result<Spot, RawTask> {
+    pub(crate) fn push(&self, task: &mut Offer) -> bool {
         let mut link = self.link(&self.back);
         loop {
-            let blocked;
-            (task, blocked) = match link.segment.push(task) {
-                Ok(position) => return Ok(Spot::Queue { segment: link.number, position }),
-                Err(refused) => refused,
-            };
-            let seal = match blocked {
-                Blocked::Full => link.grow(),
-                Blocked::Sealed(seal) => seal,
+            let seal = match link.segment.push(task) {
+                Ok(position) => {
+                    task.spot = Some(Spot::Queue { segment: link.number, position });
+                    return true;
+                }
+                Err(Blocked::Full) => link.grow(),
+                Err(Blocked::Sealed(seal)) => seal,
             };
             if seal == Seal::Closed {
-                return Err(task);
+                return false;
             }
             link = self.advance(&self.back, link);
         }
@@ -123,26 +122,31 @@ impl Ring {
     }
 
     #[inline]
-    pub(crate) fn pop(&self) -> Result<RawTask, NoTask> {
+    pub(crate) fn pop(&self) -> Result<Popped<'_>, NoTask> {
         self.pop_if(|_| true)
     }
 
     /// Pops the first task only if its entry is marked dead.
     pub(crate) fn pop_dead(&self) -> Option<RawTask> {
-        self.pop_if(Front::is_dead).ok()
+        self.pop_if(Front::is_dead).ok().map(Popped::into_task)
     }
 
     #[inline]
-    fn pop_if(&self, wanted: impl Fn(&Front) -> bool + Copy) -> Result<RawTask, NoTask> {
+    fn pop_if(&self, wanted: impl Fn(&Front) -> bool + Copy) -> Result<Popped<'_>, NoTask> {
         let mut link = self.link(&self.front);
         loop {
             match link.segment.pop_if(wanted) {
-                Ok(task) => return Ok(task),
+                Ok(popped) => return Ok(popped),
                 Err(Head::End(Some(Seal::Grown))) => link = self.advance(&self.front, link),
                 Err(Head::End(Some(Seal::Closed))) => return Err(NoTask::Closed),
                 Err(Head::End(None) | Head::Task(_)) => return Err(NoTask::Empty),
             }
         }
+    }
+
+    /// Speeds up the pops of the present backlog, at the cost of a cache miss.
+    pub(crate) fn survey(&self) {
+        self.link(&self.front).segment.survey();
     }
 
     /// Whether a pop may find something other than `Empty`.

@@ -18,13 +18,13 @@ use super::entry::{Entry, Seal};
 use super::slot::Slot;
 use crate::cpu::prefetch_for_write;
 use crate::sync::{AtomicU64, Counter};
-use crate::task::RawTask;
+use crate::task::{Offer, RawTask};
 use crate::wait::pause;
 
 /// Positions start just short of their wrap-around, so that every test crosses it.
 const FIRST_POSITION: u64 = u64::MAX - 1;
 
-/// How many slots ahead a producer fetches, so that its CASes do not wait for another core.
+/// How many slots ahead a thread fetches, so that it does not wait for another core.
 const PREFETCH_DISTANCE: u64 = 16;
 
 /// Why a push failed.
@@ -52,6 +52,27 @@ impl Front {
     }
 }
 
+/// The cell of an entry that has left the line. It is small enough to be returned in a register.
+#[must_use = "the task leaks, and its cell stays in use"]
+pub(crate) struct Popped<'ring>(&'ring Slot);
+
+impl Popped<'_> {
+    #[inline]
+    pub(crate) fn into_task(self) -> RawTask {
+        // SAFETY: only we moved the head past the entry, which passes its cell to us. We acquired
+        // the entry, so the cell's `fill` came before.
+        unsafe { self.0.empty() }
+    }
+}
+
+/// What consumers write.
+struct FrontLine {
+    head: AtomicU64,
+    /// The tail, when a consumer last asked. Slots before it can be fetched without disturbing anyone.
+    tail_seen: Counter,
+}
+
+/// What producers write.
 struct Hints {
     /// Every position before this one is written. A slow producer may move it back.
     tail: AtomicU64,
@@ -60,7 +81,7 @@ struct Hints {
 }
 
 pub(super) struct Segment {
-    head: CachePadded<AtomicU64>,
+    front: CachePadded<FrontLine>,
     hints: CachePadded<Hints>,
     slots: Box<[Slot]>,
 }
@@ -76,7 +97,11 @@ impl Segment {
         });
         let hints = Hints { tail: AtomicU64::new(FIRST_POSITION), next_free: Counter::new(0) };
         Self {
-            head: AtomicU64::new(FIRST_POSITION).into(),
+            front: FrontLine {
+                head: AtomicU64::new(FIRST_POSITION),
+                tail_seen: Counter::new(FIRST_POSITION),
+            }
+            .into(),
             hints: hints.into(),
             slots: slots.collect(),
         }
@@ -141,14 +166,11 @@ impl Segment {
         }
     }
 
-    /// Puts `task` in line, and returns its position.
+    /// Puts the task in line, and returns its position.
     #[inline]
-    pub(super) fn push(&self, task: RawTask) -> Result<u64, (RawTask, Blocked)> {
+    pub(super) fn push(&self, task: &mut Offer) -> Result<u64, Blocked> {
         let tail @ (guess, _) = self.tail();
-        let cell = match self.slot(guess).fill(task) {
-            Ok(()) => guess,
-            Err(task) => self.fill_any(task).map_err(|task| (task, Blocked::Full))?,
-        };
+        let cell = if self.slot(guess).fill(task) { guess } else { self.fill_any(task)? };
         let cell_number = (cell & self.mask()) as usize;
         match self.append(tail, |position, _| Entry::new(position, cell_number, self.mask())) {
             Ok(position) => {
@@ -157,25 +179,22 @@ impl Segment {
                 prefetch_for_write(self.slot(cell.wrapping_add(PREFETCH_DISTANCE)));
                 Ok(position)
             }
-            // SAFETY: we filled the cell, and no entry has passed it on.
-            Err(seal) => Err((unsafe { self.slot(cell).empty() }, Blocked::Sealed(seal))),
+            Err(seal) => {
+                // SAFETY: we filled the cell, and no entry has passed it on.
+                *task = Offer::new(unsafe { self.slot(cell).empty() });
+                Err(Blocked::Sealed(seal))
+            }
         }
     }
 
     /// Finds a cell for a task whose slot's own cell is in use.
     #[inline(never)]
-    fn fill_any(&self, mut task: RawTask) -> Result<u64, RawTask> {
+    fn fill_any(&self, task: &mut Offer) -> Result<u64, Blocked> {
         let first = self.hints.next_free.load(Relaxed);
-        for cell in (0..=self.mask()).map(|offset| first.wrapping_add(offset)) {
-            match self.slot(cell).fill(task) {
-                Ok(()) => {
-                    self.hints.next_free.store(cell.wrapping_add(1), Relaxed);
-                    return Ok(cell);
-                }
-                Err(back) => task = back,
-            }
-        }
-        Err(task)
+        let mut cells = (0..=self.mask()).map(|offset| first.wrapping_add(offset));
+        let cell = cells.find(|&cell| self.slot(cell).fill(task)).ok_or(Blocked::Full)?;
+        self.hints.next_free.store(cell.wrapping_add(1), Relaxed);
+        Ok(cell)
     }
 
     /// Ends the segment after its last task. Returns the seal that holds, which may be an earlier one.
@@ -186,7 +205,7 @@ impl Segment {
     #[inline]
     pub(super) fn head(&self) -> Head {
         loop {
-            let position = self.head.load(Relaxed);
+            let position = self.front.head.load(Relaxed);
             let entry = self.entry(position);
             match entry.compare_to(position, self.mask()) {
                 Equal => return Head::Task(Front { position, entry }),
@@ -197,9 +216,9 @@ impl Segment {
         }
     }
 
-    /// Takes the task at the head, if `wanted`. Otherwise returns what stands there.
+    /// Takes the entry at the head, if `wanted`. Otherwise returns what stands there.
     #[inline]
-    pub(super) fn pop_if(&self, wanted: impl Fn(&Front) -> bool) -> Result<RawTask, Head> {
+    pub(super) fn pop_if(&self, wanted: impl Fn(&Front) -> bool) -> Result<Popped<'_>, Head> {
         let mut losses = 0;
         loop {
             let Front { position, entry } = match self.head() {
@@ -207,14 +226,21 @@ impl Segment {
                 other => return Err(other),
             };
             let next = position.wrapping_add(1);
-            if self.head.compare_exchange(position, next, Relaxed, Relaxed).is_ok() {
-                // SAFETY: only we moved the head past this entry, which passes its cell to us. We
-                // acquired the entry, so the cell's `fill` came before.
-                return Ok(unsafe { self.slot(entry.cell(self.mask()) as u64).empty() });
+            if self.front.head.compare_exchange(position, next, Relaxed, Relaxed).is_ok() {
+                let ahead = position.wrapping_add(PREFETCH_DISTANCE);
+                if self.front.tail_seen.load(Relaxed).wrapping_sub(ahead) as i64 > 0 {
+                    prefetch_for_write(self.slot(ahead));
+                }
+                return Ok(Popped(self.slot(entry.cell(self.mask()) as u64)));
             }
             losses += 1;
             pause(losses);
         }
+    }
+
+    /// Lets pops fetch ahead, as far as the backlog reaches now.
+    pub(super) fn survey(&self) {
+        self.front.tail_seen.store(self.hints.tail.load(Relaxed), Relaxed);
     }
 
     /// Flags the entry at `position`, if it is still there.
@@ -230,6 +256,6 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        while self.pop_if(|_| true).is_ok() {}
+        while self.pop_if(|_| true).map(Popped::into_task).is_ok() {}
     }
 }

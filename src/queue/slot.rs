@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::entry::Entry;
 use crate::sync::{AtomicPtr, AtomicU64, UnsafeCell};
-use crate::task::{RawTask, Storage, VTable};
+use crate::task::{Offer, RawTask, Storage, VTable};
 
 #[repr(C, align(64))]
 pub(super) struct Slot {
@@ -32,17 +32,17 @@ impl Slot {
         }
     }
 
-    /// Moves `task` into the cell, which the caller then owns, unless the cell is in use.
+    /// Moves the task into the cell, which the caller then owns, unless the cell is in use.
     #[inline]
-    pub(super) fn fill(&self, task: RawTask) -> Result<(), RawTask> {
+    pub(super) fn fill(&self, task: &mut Offer) -> bool {
         let vtable = ptr::from_ref(task.vtable()).cast_mut();
         // Acquire: pairs with the store in `empty`.
-        if self.vtable.compare_exchange(ptr::null_mut(), vtable, Acquire, Relaxed).is_err() {
-            return Err(task);
+        let free = self.vtable.compare_exchange(ptr::null_mut(), vtable, Acquire, Relaxed).is_ok();
+        if free {
+            // SAFETY: the CAS made us the owner.
+            self.storage.with_mut(|storage| unsafe { storage.write(task.take().into_storage()) });
         }
-        // SAFETY: the CAS made us the owner.
-        self.storage.with_mut(|storage| unsafe { storage.write(task.into_storage()) });
-        Ok(())
+        free
     }
 
     /// Moves the task out of the cell, and frees the cell.

@@ -2,18 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Claim, Panic, Promise, RawTask, Receipt, Verdict};
+use super::{Claim, Panic, Promise, RawTask, Receipt, Spot, Verdict};
 use crate::unwind::{Payload, catch};
 use crate::wait::Spinner;
-
-/// Where a pool put a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Spot {
-    /// With a new worker, as its first task.
-    Worker,
-    /// In the queue.
-    Queue { segment: u32, position: u64 },
-}
 
 pub(crate) trait Host: Send + Sync {
     fn name(&self) -> &Arc<str>;
@@ -90,7 +81,7 @@ pub(crate) trait Host: Send + Sync {
                 self.settle(&mut claim, panic);
                 self.publish(claim);
             }
-            Err(plain) => {
+            Err(mut plain) => {
                 if let Err(payload) = catch(|| plain.run()) {
                     self.count_panicked();
                     self.report(self.caught(payload));

@@ -4,7 +4,7 @@
 
 use std::any::TypeId;
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, MaybeUninit};
+use std::mem::{self, ManuallyDrop, MaybeUninit};
 
 use super::Job;
 
@@ -43,10 +43,19 @@ impl<J: Job> Job for Boxed<J> {
     }
 }
 
+/// Stands in for a job that has run.
+struct Spent;
+
+impl Job for Spent {
+    type Output = ();
+
+    fn run(self) {}
+}
+
 /// The type of a stored job. Both functions consume the job that their argument holds.
 pub(crate) struct VTable {
     run: unsafe fn(*mut Storage),
-    drop: unsafe fn(*mut Storage),
+    drop: Option<unsafe fn(*mut Storage)>,
     stored_type: TypeId,
 }
 
@@ -56,8 +65,12 @@ impl VTable {
             Self {
                 // SAFETY: callers pass storage that holds a `J`, and do not use it again.
                 run: |storage| drop(unsafe { storage.cast::<J>().read() }.run()),
-                // SAFETY: as above.
-                drop: |storage| unsafe { storage.cast::<J>().drop_in_place() },
+                drop: if mem::needs_drop::<J>() {
+                    // SAFETY: as above.
+                    Some(|storage| unsafe { storage.cast::<J>().drop_in_place() })
+                } else {
+                    None
+                },
                 stored_type: TypeId::of::<J>(),
             }
         }
@@ -88,11 +101,12 @@ impl RawTask {
         }
     }
 
-    #[inline]
-    pub(crate) fn run(self) {
-        let mut task = ManuallyDrop::new(self);
-        // SAFETY: the vtable matches the storage, and `ManuallyDrop` makes this its last use.
-        unsafe { (task.vtable.run)(&raw mut task.storage) }
+    /// Runs the job, and leaves one that does nothing. Taking `self` would cost a copy.
+    #[inline(always)]
+    pub(crate) fn run(&mut self) {
+        let vtable = mem::replace(&mut self.vtable, VTable::of::<Spent>());
+        // SAFETY: the old vtable matches the storage. Any bytes are a `Spent`.
+        unsafe { (vtable.run)(&raw mut self.storage) }
     }
 
     #[inline]
@@ -119,7 +133,7 @@ impl RawTask {
     }
 
     #[inline]
-    pub(crate) fn vtable(&self) -> &'static VTable {
+    pub(super) fn vtable(&self) -> &'static VTable {
         self.vtable
     }
 
@@ -139,8 +153,11 @@ impl RawTask {
 }
 
 impl Drop for RawTask {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: the vtable matches the storage, which is not used again.
-        unsafe { (self.vtable.drop)(&raw mut self.storage) }
+        if let Some(drop) = self.vtable.drop {
+            // SAFETY: the vtable matches the storage, which is not used again.
+            unsafe { drop(&raw mut self.storage) }
+        }
     }
 }
