@@ -12,6 +12,9 @@ pub(crate) use std::{thread, thread_local};
 /// An atomic that no protocol depends on: a statistic, or a source of names. Models skip it.
 pub(crate) type Counter = AtomicU64;
 
+/// Whether a model checker is behind the door.
+pub(crate) const IS_MODEL: bool = false;
+
 /// Picks between a size that ships and the smaller one that lets a model reach its limits.
 pub(crate) const fn scaled(shipped: usize, _modelled: usize) -> usize {
     shipped

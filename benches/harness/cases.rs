@@ -69,16 +69,16 @@ pub fn all_cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for (producers, workers) in [(1, 1), (1, 2), (1, 8), (2, 2), (4, 4), (8, 1), (8, 8)] {
         let name = format!("flood, {producers} to {workers}");
-        cases.push(Workload::Flood { producers }.case(name, workers, 800_000));
+        cases.push(Workload::Flood { producers }.case(name, workers, 400_000));
     }
     for (micros, workers) in [(2, 1), (2, 2), (5, 1), (5, 2), (20, 1), (20, 2)] {
         let name = format!("submit to start, {micros} us apart, 1 to {workers}");
         let gap = Duration::from_micros(micros);
-        cases.push(Workload::Latency { gap }.case(name, workers, 40_000 / micros));
+        cases.push(Workload::Latency { gap }.case(name, workers, 20_000 / micros));
     }
     for (callers, workers) in [(1, 1), (1, 2), (4, 4)] {
         let name = format!("submit and join, {callers} to {workers}");
-        cases.push(Workload::RoundTrip { callers }.case(name, workers, 20_000));
+        cases.push(Workload::RoundTrip { callers }.case(name, workers, 8_000));
     }
     cases
 }

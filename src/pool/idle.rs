@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use super::settings::Idle;
 use super::shared::Shared;
-use crate::sync::Instant;
 use crate::task::Host;
-use crate::wait::{Deadline, Seat};
+use crate::wait::{Seat, Stopwatch};
 
 /// The longest that `Adaptive` spins: a few times what a sleep and a wake would cost.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const SHORTEST_SPIN: Duration = Duration::from_micros(2);
+
+/// After a wait this long, `Adaptive` sleeps at once. Tasks are rare, or else the worker shares its
+/// CPU with a busy thread, and a wake lets the kernel move it.
+const LONG_ABSENCE: Duration = Duration::from_micros(500);
 
 /// How often a worker that never sleeps asks whether it is needed, and one that could not retire
 /// tries again.
@@ -136,46 +139,45 @@ impl<'pool> Idler<'pool> {
             return self.pool.spinner().stand_back(FLOOD_PAUSE);
         }
 
-        let start = Instant::now();
-        let mut now = start;
-        let left = if self.kept_on { REVIEW } else { settings.keep_alive - self.unneeded_for };
+        let mut watch = Stopwatch::start();
         let surplus = self.is_surplus();
-        let within = |limit: Duration| {
-            Deadline::counted_from(start, if surplus { limit.min(left) } else { limit })
+        let keep_alive_left = match (surplus, self.kept_on) {
+            (false, _) => Duration::MAX,
+            (true, false) => settings.keep_alive - self.unneeded_for,
+            (true, true) => REVIEW,
         };
-        let sleep = |this: &Self, now: &mut Instant, limit| {
-            let keep_alive_began = || !surplus && this.is_surplus();
-            let ready = || this.pool.queue.has_news() || keep_alive_began();
-            let woken = this.seat.sleep(within(limit), ready);
-            *now = Instant::now();
-            if woken { Waited::Woken } else { Waited::Unaided }
+        let (spin, sleep) = match settings.idle {
+            Idle::Adaptive => (self.spin, Some(Duration::MAX)),
+            Idle::Park => (Duration::ZERO, Some(Duration::MAX)),
+            Idle::Poll(period) if !period.is_zero() => (Duration::ZERO, Some(period)),
+            Idle::Poll(_) | Idle::Spin => (REVIEW, None),
         };
 
-        self.last_wait = Some(match settings.idle {
-            Idle::Adaptive if self.spin_until(&mut now, within(self.spin)) => Waited::Unaided,
-            Idle::Adaptive | Idle::Park => sleep(self, &mut now, Duration::MAX),
-            Idle::Poll(period) if !period.is_zero() => sleep(self, &mut now, period),
-            Idle::Poll(_) | Idle::Spin => {
-                self.spin_until(&mut now, within(REVIEW));
-                Waited::Unaided
-            }
-        });
-        self.learn_from(now.saturating_duration_since(start));
+        let has_news = || self.pool.queue.has_news();
+        let mut woken = false;
+        if !self.pool.spinner().until(&mut watch, spin.min(keep_alive_left), has_news)
+            && let Some(sleep) = sleep
+        {
+            let deadline = watch.deadline(sleep.min(keep_alive_left));
+            woken = self.seat.sleep(deadline, || has_news() || !surplus && self.is_surplus());
+            watch.update();
+        }
+        self.last_wait = Some(if woken { Waited::Woken } else { Waited::Unaided });
+        self.learn_from(watch.reading());
     }
 
-    fn spin_until(&self, now: &mut Instant, end: Deadline) -> bool {
-        self.pool.spinner().until(now, end, || self.pool.queue.has_news())
-    }
-
+    #[inline]
     fn learn_from(&mut self, waited: Duration) {
         self.unneeded_for += waited;
         if waited >= STREAK_GAP {
             self.flood.streak = 0;
         }
         self.spin = if waited <= LONGEST_SPIN {
-            self.spin.max(2 * waited).clamp(SHORTEST_SPIN, LONGEST_SPIN)
-        } else {
+            self.spin.max(waited + waited).clamp(SHORTEST_SPIN, LONGEST_SPIN)
+        } else if waited <= LONG_ABSENCE {
             self.spin / 2
+        } else {
+            Duration::ZERO
         };
     }
 }

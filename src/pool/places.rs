@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{AtomicU64, fence_after_rmw, scaled};
-use crate::wait::pause;
+use crate::wait::Backoff;
 
 const MOST_SHARDS: usize = scaled(64, 1);
 
@@ -51,7 +51,7 @@ impl Places {
     /// Takes a place, unless `limit` of them are held. Success ends with a `SeqCst` fence.
     #[inline]
     pub(super) fn take(&self, limit: usize) -> bool {
-        let mut losses = 0;
+        let mut backoff = Backoff::starting_at(32);
         loop {
             let taken = self.intake.taken.load(Relaxed);
             if self.reaches(taken, limit) {
@@ -63,8 +63,7 @@ impl Places {
                 fence_after_rmw();
                 return true;
             }
-            losses += 1;
-            pause(losses);
+            backoff.pause();
         }
     }
 

@@ -19,7 +19,7 @@ use super::slot::Slot;
 use crate::cpu::prefetch_for_write;
 use crate::sync::{AtomicU64, Counter};
 use crate::task::{Offer, RawTask};
-use crate::wait::pause;
+use crate::wait::Backoff;
 
 /// Positions start just short of their wrap-around, so that every test crosses it.
 const FIRST_POSITION: u64 = u64::MAX - 1;
@@ -219,7 +219,7 @@ impl Segment {
     /// Takes the entry at the head, if `wanted`. Otherwise returns what stands there.
     #[inline]
     pub(super) fn pop_if(&self, wanted: impl Fn(&Front) -> bool) -> Result<Popped<'_>, Head> {
-        let mut losses = 0;
+        let mut backoff = Backoff::starting_at(4);
         loop {
             let Front { position, entry } = match self.head() {
                 Head::Task(front) if wanted(&front) => front,
@@ -233,8 +233,7 @@ impl Segment {
                 }
                 return Ok(Popped(self.slot(entry.cell(self.mask()) as u64)));
             }
-            losses += 1;
-            pause(losses);
+            backoff.pause();
         }
     }
 

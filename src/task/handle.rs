@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use super::cell::{Reader, promise};
 use super::{Host, Job, Promise, RawTask, Receipt, Spot, TaskError};
-use crate::sync::Instant;
-use crate::wait::Deadline;
+use crate::wait::Stopwatch;
 
 /// How long a join looks for the outcome before it sleeps: about the cost of being woken.
 const JOIN_SPIN: Duration = Duration::from_micros(10);
@@ -124,12 +123,9 @@ impl<T> TaskHandle<T> {
         if self.finish_if_worker() {
             return true;
         }
-        let mut now = Instant::now();
-        let deadline = Deadline::counted_from(now, limit);
-        let spin_end = Deadline::counted_from(now, limit.min(JOIN_SPIN));
-        let receipt = self.receipt();
-        self.host.spinner().until(&mut now, spin_end, || receipt.is_finished())
-            || receipt.block(deadline)
+        let (receipt, mut watch) = (self.receipt(), Stopwatch::start());
+        self.host.spinner().until(&mut watch, limit.min(JOIN_SPIN), || receipt.is_finished())
+            || receipt.block(watch.deadline(limit))
     }
 
     fn take_outcome(&mut self) -> Result<T, TaskError> {

@@ -1,9 +1,10 @@
 //! Short waits that stay out of the kernel's sleep queues.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use super::Deadline;
-use crate::sync::{Instant, scaled, spin_loop, thread, thread_local};
+use super::Stopwatch;
+use crate::sync::{IS_MODEL, spin_loop, thread, thread_local};
 
 /// Looks between two readings of the clock, which costs more than a look.
 const LOOKS_PER_ROUND: usize = 16;
@@ -14,7 +15,7 @@ const SHARED_CPU_YIELD: Duration = Duration::from_micros(2);
 
 thread_local! {
     /// Whether this thread's last yield found another thread waiting for its CPU.
-    static CPU_IS_SHARED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    static CPU_IS_SHARED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Waits by looking again and again.
@@ -32,22 +33,25 @@ impl Spinner {
     }
 
     /// Whether the thread had better yield than spin.
-    pub(crate) fn is_crowded(self) -> bool {
-        self.one_cpu || CPU_IS_SHARED.with(std::cell::Cell::get)
+    fn is_crowded(self) -> bool {
+        self.one_cpu || CPU_IS_SHARED.with(Cell::get)
     }
 
-    /// Returns true once `ready` does, or false at the deadline. `now` is kept roughly current,
-    /// which spares the caller a reading of the clock when it is in a hurry.
-    pub(crate) fn until(self, now: &mut Instant, end: Deadline, ready: impl Fn() -> bool) -> bool {
+    /// Returns true once `ready` does, or false when `watch` reaches `limit`.
+    #[inline]
+    pub(crate) fn until(
+        self,
+        watch: &mut Stopwatch,
+        limit: Duration,
+        ready: impl Fn() -> bool,
+    ) -> bool {
         // A look changes nothing, so a model learns nothing from repeating it.
-        if scaled(1, 0) == 0 && end != Deadline::Never {
-            return false;
-        }
-        let mut yielded_at = *now;
-        while Deadline::At(*now) < end {
-            if self.is_crowded() || now.saturating_duration_since(yielded_at) >= YIELD_EVERY {
-                yielded_at = self.give_way(*now);
-                *now = yielded_at;
+        let limit = if IS_MODEL { Duration::ZERO } else { limit };
+        let mut next_yield = YIELD_EVERY;
+        while watch.reading() < limit {
+            if self.is_crowded() || watch.reading() >= next_yield {
+                Self::give_way(watch);
+                next_yield = watch.reading() + YIELD_EVERY;
                 if ready() {
                     return true;
                 }
@@ -59,34 +63,40 @@ impl Spinner {
                 }
                 spin_loop();
             }
-            *now = Instant::now();
+            watch.update();
         }
         false
     }
 
     /// Lets other threads get ahead: by a yield if they need this CPU, or else by a pause.
     pub(crate) fn stand_back(self, length: Duration) {
-        let start = Instant::now();
-        if self.is_crowded() {
-            self.give_way(start);
-        } else {
-            self.until(&mut { start }, Deadline::counted_from(start, length), || false);
-        }
+        self.until(&mut Stopwatch::start(), length, || self.is_crowded());
     }
 
-    fn give_way(self, before: Instant) -> Instant {
+    fn give_way(watch: &mut Stopwatch) {
+        let before = watch.reading();
         thread::yield_now();
-        let after = Instant::now();
-        let shared = after.saturating_duration_since(before) > SHARED_CPU_YIELD;
-        CPU_IS_SHARED.with(|flag| flag.set(shared));
-        after
+        watch.update();
+        CPU_IS_SHARED.with(|shared| shared.set(watch.reading() - before > SHARED_CPU_YIELD));
     }
 }
 
-/// Backs off after the `losses`-th lost race in a row, so that the winner keeps the cache line.
-#[cold]
-pub(crate) fn pause(losses: u32) {
-    for _ in 0..scaled(1, 0) << losses.min(7) {
-        spin_loop();
+/// Pauses after a lost race, longer each time, so that the winner keeps the cache line for a while.
+pub(crate) struct Backoff {
+    pauses: usize,
+}
+
+impl Backoff {
+    const MOST_PAUSES: usize = 256;
+
+    #[inline]
+    pub(crate) fn starting_at(pauses: usize) -> Self {
+        Self { pauses: if IS_MODEL { 0 } else { pauses } }
+    }
+
+    #[inline]
+    pub(crate) fn pause(&mut self) {
+        (0..self.pauses).for_each(|_| spin_loop());
+        self.pauses = Self::MOST_PAUSES.min(2 * self.pauses);
     }
 }
