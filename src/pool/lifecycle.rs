@@ -100,10 +100,10 @@ impl Shared {
 
     /// Ends the record of a worker that has left the count, or never started.
     pub(super) fn dismiss(&self, member: &Member) {
-        let predecessor = self.roster.strike(member);
+        let predecessors = self.roster.strike(member);
         self.signal_worker_free();
         self.terminate_if_done();
-        roster::join(predecessor);
+        roster::join(predecessors);
     }
 
     fn terminate_if_done(&self) {

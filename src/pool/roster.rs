@@ -1,6 +1,7 @@
 //! The pool's threads, as seen by whoever starts, counts or joins them. No task passes through here.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, PoisonError};
 
@@ -48,8 +49,8 @@ struct Books {
     closers: usize,
     attempts: u64,
     largest: usize,
-    /// The latest thread to leave. It joins the one before it, so joining it joins them all.
-    last_to_leave: Option<JoinHandle<()>>,
+    /// Threads that have left, and that nobody has set out to join. Joining these joins them all.
+    departed: Vec<JoinHandle<()>>,
 }
 
 #[derive(Default)]
@@ -87,12 +88,18 @@ impl Roster {
         books.largest = books.largest.max(running);
     }
 
-    /// Strikes a member off. If it had a thread, that thread must join the one that is returned.
-    pub(super) fn strike(&self, member: &Member) -> Option<JoinHandle<()>> {
+    /// Strikes a member off. If it had a thread, that thread must join those that are returned.
+    ///
+    /// These have finished. Waiting for the others would line up exits one behind another, and
+    /// threads would pile up whenever they start faster than that.
+    pub(super) fn strike(&self, member: &Member) -> Vec<JoinHandle<()>> {
         let thread = member.launch().thread.take();
         let mut books = lock(&self.books);
         books.members.remove(&member.number);
-        books.last_to_leave.replace(thread?)
+        let Some(thread) = thread else { return Vec::new() };
+        let finished = books.departed.extract_if(.., |earlier| earlier.is_finished()).collect();
+        books.departed.push(thread);
+        finished
     }
 
     /// Keeps the roster from being empty while `close` runs.
@@ -123,12 +130,12 @@ impl Roster {
     /// Joins every thread that has left. The pool must have terminated.
     pub(super) fn join_all(&self) {
         let _joining = lock(&self.joining);
-        let last = lock(&self.books).last_to_leave.take();
-        join(last);
+        let departed = mem::take(&mut lock(&self.books).departed);
+        join(departed);
     }
 }
 
-pub(super) fn join(thread: Option<JoinHandle<()>>) {
+pub(super) fn join(threads: Vec<JoinHandle<()>>) {
     // A worker catches every panic of user code, and one of its own has already been printed.
-    let _ = thread.map(JoinHandle::join);
+    threads.into_iter().for_each(|thread| drop(thread.join()));
 }

@@ -59,6 +59,11 @@ impl Task {
         origin.run_outside(self.into_raw());
     }
 
+    /// Whether the task came from `submit`, and so was given a [`TaskHandle`](crate::TaskHandle).
+    pub fn has_handle(&self) -> bool {
+        matches!(self.work, Some(Work::Promised(_)))
+    }
+
     /// Whether the task was made from a job of type `J`.
     pub fn is<J: Job>(&self) -> bool {
         match &self.work {
@@ -126,7 +131,7 @@ impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Task")
             .field("origin", self.origin.name())
-            .field("has_handle", &matches!(self.work, Some(Work::Promised(_))))
+            .field("has_handle", &self.has_handle())
             .finish_non_exhaustive()
     }
 }

@@ -1,0 +1,30 @@
+//! The shipped source, unchanged, with atomics that count their steps and can stop a thread.
+
+#![cfg(test)]
+#![allow(dead_code, unused_imports, reason = "no test needs the whole library")]
+
+#[path = "../../src/cpu.rs"]
+mod cpu;
+#[path = "../../src/once_box.rs"]
+mod once_box;
+#[path = "../../src/pool/mod.rs"]
+mod pool;
+#[path = "../../src/queue/mod.rs"]
+mod queue;
+#[path = "../../src/task/mod.rs"]
+mod task;
+#[path = "../../src/unwind.rs"]
+mod unwind;
+#[path = "../../src/wait/mod.rs"]
+mod wait;
+
+#[path = "../../tests/support/patience.rs"]
+mod patience;
+
+mod costs;
+mod frozen;
+mod ring_properties;
+#[cfg(target_os = "linux")]
+mod signalled;
+mod sync;
+mod trap;

@@ -1,0 +1,127 @@
+//! Stands in for `src/sync.rs`: the same things, each of which first reports to the trap.
+
+#[path = "../../src/sync.rs"]
+mod shipped;
+
+use std::sync::LockResult;
+use std::sync::atomic::Ordering;
+
+pub(crate) use self::shipped::{
+    IS_MODEL, Instant, MutexGuard, UnsafeCell, fence, fence_after_rmw, scaled, thread_local,
+};
+use crate::trap::{charge, step};
+
+pub(crate) type Counter = AtomicU64;
+
+pub(crate) fn spin_loop() {
+    charge(|costs| &mut costs.spins);
+    shipped::spin_loop();
+}
+
+macro_rules! atomic {
+    ($name:ident $(<$param:ident>)?, $value:ty $(, $modify:ident)*) => {
+        #[derive(Default)]
+        pub(crate) struct $name$(<$param>)?(shipped::$name$(<$param>)?);
+
+        impl$(<$param>)? $name$(<$param>)? {
+            pub(crate) const fn new(value: $value) -> Self {
+                Self(shipped::$name::new(value))
+            }
+
+            pub(crate) fn load(&self, order: Ordering) -> $value {
+                step();
+                self.0.load(order)
+            }
+
+            pub(crate) fn store(&self, value: $value, order: Ordering) {
+                step();
+                self.0.store(value, order);
+            }
+
+            pub(crate) fn compare_exchange(
+                &self,
+                old: $value,
+                new: $value,
+                success: Ordering,
+                failure: Ordering,
+            ) -> Result<$value, $value> {
+                step();
+                self.0.compare_exchange(old, new, success, failure)
+            }
+
+            pub(crate) fn fetch_update(
+                &self,
+                success: Ordering,
+                failure: Ordering,
+                mut update: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                step();
+                self.0.fetch_update(success, failure, |seen| update(seen).inspect(|_| step()))
+            }
+
+            $(pub(crate) fn $modify(&self, value: $value, order: Ordering) -> $value {
+                step();
+                self.0.$modify(value, order)
+            })*
+        }
+    };
+}
+atomic!(AtomicU32, u32, swap, fetch_or);
+atomic!(AtomicU64, u64, fetch_add, fetch_sub, fetch_or, fetch_and);
+atomic!(AtomicPtr<T>, *mut T, swap);
+
+pub(crate) struct Mutex<T>(shipped::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(shipped::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
+        charge(|costs| &mut costs.locks);
+        self.0.lock()
+    }
+}
+
+pub(crate) mod thread {
+    use std::thread;
+    pub(crate) use std::thread::{Builder, JoinHandle, available_parallelism, panicking};
+    use std::time::Duration;
+
+    use crate::trap::{charge, disarm, step};
+
+    fn enter_kernel() {
+        step();
+        charge(|costs| &mut costs.system_calls);
+    }
+
+    pub(crate) struct Thread(thread::Thread);
+
+    impl Thread {
+        pub(crate) fn unpark(&self) {
+            enter_kernel();
+            self.0.unpark();
+        }
+    }
+
+    pub(crate) fn current() -> Thread {
+        Thread(thread::current())
+    }
+
+    pub(crate) fn yield_now() {
+        enter_kernel();
+        thread::yield_now();
+    }
+
+    pub(crate) fn park() {
+        enter_kernel();
+        disarm();
+        thread::park();
+    }
+
+    pub(crate) fn park_timeout(limit: Duration) {
+        enter_kernel();
+        disarm();
+        thread::park_timeout(limit);
+    }
+}

@@ -1,0 +1,22 @@
+//! The shipped source, unchanged, with loom behind its one door to atomics, threads and time.
+
+#![cfg(test)]
+#![allow(dead_code, unused_imports, reason = "no model needs the whole library")]
+
+#[path = "../../src/cpu.rs"]
+mod cpu;
+#[path = "../../src/once_box.rs"]
+mod once_box;
+#[path = "../../src/pool/mod.rs"]
+mod pool;
+#[path = "../../src/queue/mod.rs"]
+mod queue;
+#[path = "../../src/task/mod.rs"]
+mod task;
+#[path = "../../src/unwind.rs"]
+mod unwind;
+#[path = "../../src/wait/mod.rs"]
+mod wait;
+
+mod models;
+mod sync;

@@ -1,0 +1,127 @@
+//! The control word, and the count of places.
+
+#![allow(clippy::duplicate_mod, reason = "both modules are private to the pool")]
+
+#[path = "../../../src/pool/ctl.rs"]
+mod ctl;
+#[path = "../../../src/pool/places.rs"]
+mod places;
+
+use std::sync::Arc;
+
+use self::ctl::{Ctl, RunState};
+use self::places::Places;
+use super::harness::{Plain, exhaustively, spawn};
+
+fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
+    let ctl = Ctl::new(0, workers);
+    for _ in 0..workers {
+        assert!(ctl.begin_start(ctl.load()));
+        ctl.end_start(true);
+    }
+    Arc::new((ctl, Places::new(1)))
+}
+
+fn retire((ctl, places): &(Ctl, Places), floor: usize) -> bool {
+    ctl.retire(floor, |rest| !places.exceed(rest))
+}
+
+#[test]
+fn a_worker_that_a_submitter_relies_on_does_not_retire() {
+    exhaustively(|| {
+        let pool = staffed(1);
+        let worker = pool.clone();
+        let worker = spawn(move || retire(&worker, 0));
+        assert!(pool.1.take(1));
+        let relied_on = pool.0.load().is_steady() || pool.0.load_to_rely_on().running() == 1;
+        assert_ne!(relied_on, worker.join().unwrap());
+    });
+}
+
+#[test]
+fn simultaneous_retirements_stop_at_the_floor() {
+    exhaustively(|| {
+        let pool = staffed(2);
+        let other = pool.clone();
+        let other = spawn(move || retire(&other, 1));
+        assert_ne!(retire(&pool, 1), other.join().unwrap());
+        assert_eq!(pool.0.load().running(), 1);
+    });
+}
+
+#[test]
+fn no_start_begins_beyond_max_or_after_shutdown() {
+    exhaustively(|| {
+        let ctl = Arc::new(Ctl::new(1, 1));
+        let start = |ctl: &Ctl| {
+            let seen = ctl.load();
+            !seen.is_shut_down() && seen.workers() < seen.max() && ctl.begin_start(seen)
+        };
+        let other = ctl.clone();
+        let other = spawn(move || start(&other));
+        let ours = start(&ctl);
+        assert!(ctl.advance_to(RunState::Shutdown));
+        let at_shutdown = ctl.load().workers();
+        assert_eq!(usize::from(ours) + usize::from(other.join().unwrap()), 1);
+        assert_eq!(at_shutdown, 1);
+    });
+}
+
+#[test]
+fn the_state_only_advances() {
+    exhaustively(|| {
+        let ctl = Arc::new(Ctl::new(2, 5));
+        let other = ctl.clone();
+        let other = spawn(move || other.advance_to(RunState::Shutdown));
+        assert!(ctl.advance_to(RunState::Stop));
+        other.join().unwrap();
+        let end = ctl.load();
+        assert_eq!((end.state(), end.core(), end.max()), (RunState::Stop, 2, 5));
+    });
+}
+
+#[test]
+fn the_last_place_goes_to_exactly_one_submitter() {
+    exhaustively(|| {
+        let places = Arc::new(Places::new(1));
+        assert!(places.take(2));
+        let other = places.clone();
+        let other = spawn(move || other.take(2));
+        assert_ne!(places.take(2), other.join().unwrap());
+    });
+}
+
+#[test]
+fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
+    let ways: [fn(&Places); 2] = [|places| places.complete(0), Places::release];
+    for give_back in ways {
+        exhaustively(move || {
+            let (places, work) = (Arc::new(Places::new(1)), Plain::new());
+            assert!(places.take(1));
+            let (worker, counter, done) = (places.clone(), places.clone(), work.clone());
+            spawn(move || {
+                done.add(1);
+                give_back(&worker)
+            });
+            // This thread may refresh the cached sum, through which the news then travels.
+            spawn(move || counter.exceed(0));
+            if !places.exceed(0) {
+                assert_eq!(work.get(), 1);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_task_that_submits_another_never_leaves_all_places_free() {
+    exhaustively(|| {
+        let places = Arc::new(Places::new(1));
+        assert!(places.take(2));
+        let worker = places.clone();
+        spawn(move || {
+            worker.take(2);
+            worker.complete(0)
+        });
+        assert!(!places.are_all_free());
+    });
+}

@@ -1,0 +1,14 @@
+//! The models. Loom itself fails one on a deadlock, a data race or a thread that never ends.
+
+mod harness;
+
+// Components.
+mod control;
+mod ring;
+mod waiting;
+
+// The whole pool, through its public API.
+mod admission;
+mod handles;
+mod shutdown;
+mod waking;

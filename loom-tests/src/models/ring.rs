@@ -1,0 +1,195 @@
+//! The queue. Its first segment has two slots here, so three tasks wrap it or grow it.
+
+use std::sync::Arc;
+
+use super::harness::{Log, Probe, exhaustively, spawn, with_extra_preemptions};
+use crate::queue::{NoTask, Ring};
+use crate::task::{Job, Offer, RawTask, Spot};
+
+fn ring() -> Arc<Ring> {
+    Arc::new(Ring::with_room_for(0))
+}
+
+fn push(ring: &Ring, job: impl Job) -> Option<Spot> {
+    let mut offer = Offer::new(RawTask::new(job));
+    assert_eq!(ring.push(&mut offer), offer.spot.is_some());
+    offer.spot
+}
+
+fn run_one(ring: &Ring) -> Result<(), NoTask> {
+    ring.pop().map(|popped| popped.into_task().run())
+}
+
+fn drain(ring: &Ring) -> NoTask {
+    loop {
+        if let Err(end) = run_one(ring) {
+            return end;
+        }
+    }
+}
+
+fn producer<const N: usize>(
+    ring: &Arc<Ring>,
+    log: &Log,
+    ids: [u32; N],
+) -> loom::thread::JoinHandle<()> {
+    let (ring, log) = (ring.clone(), log.clone());
+    spawn(move || ids.into_iter().for_each(|id| assert!(push(&ring, log.task(id)).is_some())))
+}
+
+#[test]
+fn a_task_crosses_with_its_submitters_writes() {
+    exhaustively(|| {
+        let (ring, probe) = (ring(), Probe::new());
+        let consumer = ring.clone();
+        let consumer = spawn(move || run_one(&consumer));
+        push(&ring, probe.task());
+        assert_ne!(consumer.join().unwrap().is_ok(), run_one(&ring).is_ok());
+        assert!(probe.ran());
+    });
+}
+
+#[test]
+fn two_consumers_take_each_task_once() {
+    exhaustively(|| {
+        let (ring, log) = (ring(), Log::default());
+        (1..=2).for_each(|id| assert!(push(&ring, log.task(id)).is_some()));
+        let other = ring.clone();
+        let other = spawn(move || run_one(&other));
+        assert_eq!((run_one(&ring), other.join().unwrap()), (Ok(()), Ok(())));
+        assert_eq!((log.sorted(), run_one(&ring)), (vec![1, 2], Err(NoTask::Empty)));
+    });
+}
+
+#[test]
+fn a_finished_push_is_never_hidden_by_an_unfinished_one() {
+    exhaustively(|| {
+        let (ring, log) = (ring(), Log::default());
+        let other = producer(&ring, &log, [1]);
+        push(&ring, log.task(2));
+        assert_eq!(run_one(&ring), Ok(()));
+        other.join().unwrap();
+        drain(&ring);
+        assert_eq!(log.sorted(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_push_comes_before_a_close_or_is_refused() {
+    exhaustively(|| {
+        let (ring, probe) = (ring(), Probe::new());
+        let (pusher, task) = (ring.clone(), probe.task());
+        let pusher = spawn(move || push(&pusher, task).is_some());
+        ring.close();
+        assert_eq!(drain(&ring), NoTask::Closed);
+        assert_eq!(pusher.join().unwrap(), probe.ran());
+    });
+}
+
+#[test]
+fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
+    with_extra_preemptions(2, || {
+        let (ring, log) = (ring(), Log::default());
+        let producer = producer(&ring, &log, [1, 2, 3, 4]);
+        (0..3).for_each(|_| _ = run_one(&ring));
+        producer.join().unwrap();
+        drain(&ring);
+        assert_eq!(log.events(), [1, 2, 3, 4]);
+    });
+}
+
+#[test]
+fn a_slow_consumer_is_lapped() {
+    with_extra_preemptions(2, || {
+        let (ring, log) = (ring(), Log::default());
+        push(&ring, log.task(0));
+        let slow = ring.clone();
+        let slow = spawn(move || run_one(&slow));
+        for id in 1..=3 {
+            let _ = run_one(&ring);
+            push(&ring, log.task(id));
+        }
+        let _ = slow.join().unwrap();
+        drain(&ring);
+        assert_eq!(log.sorted(), [0, 1, 2, 3]);
+    });
+}
+
+#[test]
+fn a_slow_producer_is_lapped() {
+    with_extra_preemptions(1, || {
+        let (ring, log) = (ring(), Log::default());
+        let slow = producer(&ring, &log, [0]);
+        for id in 1..=3 {
+            push(&ring, log.task(id));
+            assert_eq!(run_one(&ring), Ok(()));
+        }
+        slow.join().unwrap();
+        push(&ring, log.task(4));
+        drain(&ring);
+        assert_eq!(log.sorted(), [0, 1, 2, 3, 4]);
+        assert!(log.events().into_iter().filter(|&id| id != 0).is_sorted());
+    });
+}
+
+#[test]
+fn two_producers_race_to_grow_beside_a_consumer() {
+    with_extra_preemptions(0, || {
+        let (ring, log) = (ring(), Log::default());
+        push(&ring, log.task(0));
+        let producers = [producer(&ring, &log, [1, 3]), producer(&ring, &log, [2])];
+        (0..3).for_each(|_| _ = run_one(&ring));
+        producers.into_iter().for_each(|producer| producer.join().unwrap());
+        drain(&ring);
+        assert_eq!(log.sorted(), [0, 1, 2, 3]);
+        assert!(log.events().into_iter().filter(|&id| id != 2).is_sorted());
+    });
+}
+
+#[test]
+fn a_close_catches_a_ring_that_is_growing() {
+    with_extra_preemptions(3, || {
+        let (ring, log) = (ring(), Log::default());
+        (1..=2).for_each(|id| assert!(push(&ring, log.task(id)).is_some()));
+        let (pusher, task) = (ring.clone(), log.task(3));
+        let pusher = spawn(move || push(&pusher, task).is_some());
+        ring.close();
+        assert_eq!(drain(&ring), NoTask::Closed);
+        let expected = if pusher.join().unwrap() { 1..=3 } else { 1..=2 };
+        assert!(log.events().into_iter().eq(expected));
+    });
+}
+
+#[test]
+fn of_two_threads_that_mark_neighbours_dead_one_sweeps_both() {
+    with_extra_preemptions(2, || {
+        let ring = ring();
+        let [first, second] = [(); 2].map(|()| push(&ring, || ()).unwrap());
+        let mark_and_sweep = |ring: &Ring, spot| {
+            ring.mark_dead(spot);
+            while ring.pop_dead().is_some() {}
+        };
+        let other = ring.clone();
+        let other = spawn(move || mark_and_sweep(&other, first));
+        mark_and_sweep(&ring, second);
+        other.join().unwrap();
+        assert_eq!(run_one(&ring), Err(NoTask::Empty));
+    });
+}
+
+#[test]
+fn a_late_mark_spares_the_task_that_reuses_the_slot() {
+    exhaustively(|| {
+        let (ring, log) = (ring(), Log::default());
+        let spot = push(&ring, || ()).unwrap();
+        push(&ring, || ());
+        let marker = ring.clone();
+        let marker = spawn(move || marker.mark_dead(spot));
+        drain(&ring);
+        push(&ring, log.task(1));
+        marker.join().unwrap();
+        assert!(ring.pop_dead().is_none());
+        drain(&ring);
+        assert_eq!(log.events(), [1]);
+    });
+}

@@ -1,0 +1,136 @@
+//! Sleep and wake. A block has two seats here, so a third waiter adds a block.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::harness::{Plain, block_on, exhaustively, spawn, unexplored, with_extra_preemptions};
+use crate::once_box::OnceBox;
+use crate::sync::{AtomicU32, fence, thread};
+use crate::wait::{Deadline, WaitList, WakerCell};
+
+struct Event {
+    happened: AtomicU32,
+    list: WaitList,
+}
+
+impl Event {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { happened: AtomicU32::new(0), list: WaitList::new() })
+    }
+
+    fn has_happened(&self) -> bool {
+        self.happened.load(Relaxed) > 0
+    }
+
+    fn happen(&self) {
+        self.happened.fetch_add(1, Relaxed);
+        fence(SeqCst);
+        self.list.wake_all();
+    }
+}
+
+#[test]
+fn a_waker_cell_loses_no_wake() {
+    with_extra_preemptions(3, || {
+        let shared = Arc::new((WakerCell::new(), AtomicU32::new(0)));
+        let waker = shared.clone();
+        spawn(move || {
+            for step in 1..=2 {
+                waker.1.store(step, Relaxed);
+                waker.0.wake();
+            }
+        });
+        assert!(shared.0.block_until(Deadline::Never, || shared.1.load(Relaxed) == 2));
+    });
+}
+
+#[test]
+fn a_sleeper_sees_the_event_or_is_woken() {
+    exhaustively(|| {
+        let event = Event::new();
+        let waker = event.clone();
+        spawn(move || waker.happen());
+        assert!(event.list.block_until(Deadline::Never, || event.has_happened()));
+    });
+}
+
+#[test]
+fn a_future_sees_the_event_or_is_woken() {
+    with_extra_preemptions(2, || {
+        let event = Event::new();
+        let waker = event.clone();
+        // The first wake is for nothing, and may be late.
+        spawn(move || {
+            waker.list.wake_all();
+            waker.happen()
+        });
+        block_on(event.list.until(|| event.has_happened()));
+    });
+}
+
+#[test]
+fn sleepers_in_a_block_that_is_being_added_are_woken() {
+    with_extra_preemptions(0, || {
+        let event = Event::new();
+        let _first_block = [event.list.seat(), event.list.seat()];
+        let sleepers = [event.clone(), event.clone()].map(|event| {
+            spawn(move || event.list.block_until(Deadline::Never, || event.has_happened()))
+        });
+        event.happen();
+        assert!(sleepers.into_iter().all(|sleeper| sleeper.join().unwrap()));
+    });
+}
+
+#[test]
+fn a_wake_that_races_a_time_out_is_either_received_or_not_spent() {
+    exhaustively(|| {
+        let (list, reason) = (Arc::new(WaitList::new()), Plain::new());
+        let (waker, written) = (list.clone(), reason.clone());
+        spawn(move || {
+            written.add(1);
+            waker.wake_lowest()
+        });
+        thread::time_out_from_now_on();
+        if list.seat().sleep(Deadline::after(Duration::from_secs(1)), || false) {
+            assert_eq!(reason.get(), 1);
+        }
+        assert_eq!(list.sleepers(), 0);
+    });
+}
+
+#[test]
+fn two_wakers_wake_two_sleepers() {
+    with_extra_preemptions(0, || {
+        let list = Arc::new(WaitList::new());
+        let sleepers = [list.clone(), list.clone()]
+            .map(|list| spawn(move || list.seat().sleep(Deadline::Never, || false)));
+        unexplored(|| {
+            while list.sleepers() < 2 {
+                thread::yield_now();
+            }
+        });
+        let other = list.clone();
+        spawn(move || other.wake_in_turn());
+        list.wake_lowest();
+        assert!(sleepers.into_iter().all(|sleeper| sleeper.join().unwrap()));
+    });
+}
+
+#[test]
+fn racing_writers_of_a_once_box_agree() {
+    exhaustively(|| {
+        let link = Arc::new(OnceBox::new());
+        let set = |link: &OnceBox<Plain>, value| {
+            let make = || {
+                let plain = Plain::new();
+                plain.add(value);
+                plain
+            };
+            link.get_or_init(make).get()
+        };
+        let other = link.clone();
+        let other = spawn(move || set(&other, 1));
+        assert_eq!(set(&link, 2), other.join().unwrap());
+    });
+}

@@ -1,0 +1,171 @@
+//! Nothing is stranded: promise 5. A task that is left in the queue shows as a deadlock.
+
+use std::time::Duration;
+
+use super::harness::{Gate, Log, Probe, asleep, bounded, finish, sized, spawn, unexplored};
+use crate::pool::{Builder, Idle};
+use crate::sync::thread::time_out_from_now_on;
+
+/// The keep-alive runs out for the worker with this index, and for no other.
+fn expiring(builder: Builder, index: usize) -> Builder {
+    builder.keep_alive(Duration::from_secs(1)).on_thread_start(move |started| {
+        if started == index {
+            time_out_from_now_on();
+        }
+    })
+}
+
+#[test]
+fn a_worker_that_is_falling_asleep_gets_the_task() {
+    bounded(|| {
+        let (pool, ran) = (sized(1, 1, 1).build().unwrap(), Gate::default());
+        Gate::holding(&pool).open();
+        pool.execute(ran.opener()).unwrap();
+        ran.wait();
+        finish(pool);
+    });
+}
+
+#[test]
+fn two_tasks_get_two_workers() {
+    bounded(|| {
+        let (pool, second_ran, first_ran) =
+            (asleep(sized(2, 2, 0)), Gate::default(), Gate::default());
+        let (wait, done) = (second_ran.task(), first_ran.opener());
+        pool.execute(move || {
+            wait();
+            done()
+        })
+        .unwrap();
+        pool.execute(second_ran.opener()).unwrap();
+        first_ran.wait();
+        finish(pool);
+    });
+}
+
+#[test]
+fn two_submitters_wake_two_workers() {
+    bounded(|| {
+        let pool = asleep(sized(2, 2, 0));
+        let (hold, arrivals) = (Gate::default(), [Gate::default(), Gate::default()]);
+        let [first, second] = arrivals.each_ref().map(|arrived| {
+            let (arrive, wait) = (arrived.opener(), hold.task());
+            move || {
+                arrive();
+                wait()
+            }
+        });
+        let handle = pool.handle();
+        spawn(move || handle.execute(first).unwrap());
+        pool.execute(second).unwrap();
+        arrivals.iter().for_each(Gate::wait);
+        unexplored(|| {
+            hold.open();
+            drop(pool)
+        });
+    });
+}
+
+#[test]
+fn the_last_worker_retires_only_if_no_task_counts_on_it() {
+    for builder in [sized(0, 1, 1).keep_alive(Duration::ZERO), expiring(sized(0, 1, 0), 0)] {
+        bounded(move || {
+            let (pool, ran) = (builder.clone().build().unwrap(), Gate::default());
+            let gate = Gate::default();
+            let first = unexplored(|| pool.submit(gate.task()).unwrap());
+            gate.open();
+            first.join().unwrap();
+            pool.execute(ran.opener()).unwrap();
+            ran.wait();
+            finish(pool);
+        });
+    }
+}
+
+#[test]
+fn a_new_worker_does_not_overtake_a_task_of_the_one_that_retires() {
+    bounded(|| {
+        let (pool, log) =
+            (sized(0, 1, 2).keep_alive(Duration::ZERO).build().unwrap(), Log::default());
+        Gate::holding(&pool).open();
+        (1..=2).for_each(|id| pool.execute(log.task(id)).unwrap());
+        finish(pool);
+        assert_eq!(log.events(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_retiring_worker_does_not_leave_a_task_to_one_that_sleeps() {
+    bounded(|| {
+        let pool = expiring(sized(1, 2, 0), 1).build().unwrap();
+        let [lasting, expiring] = [(); 2].map(|()| Gate::holding(&pool));
+        unexplored(|| {
+            lasting.open();
+            while pool.stats().active > 1 {
+                loom::thread::yield_now();
+            }
+        });
+        expiring.open();
+        let (handle, ran) = (pool.handle(), Gate::default());
+        // From another thread, which loom is free to start at any point of the retirement.
+        let task = ran.opener();
+        spawn(move || handle.execute(task).unwrap());
+        ran.wait();
+        finish(pool);
+    });
+}
+
+#[test]
+fn a_core_worker_starts_its_keep_alive_when_the_pool_outgrows_its_core() {
+    bounded(|| {
+        let retired = Gate::default();
+        let stopped = retired.clone();
+        let builder = expiring(sized(1, 2, 0), 0).on_thread_stop(move |_| stopped.open());
+        let pool = builder.build().unwrap();
+        let (gate, hold) = (Gate::holding(&pool), Gate::default());
+        gate.open();
+        pool.execute(hold.task()).unwrap();
+        if pool.stats().largest_threads == 2 {
+            retired.wait();
+        }
+        unexplored(|| {
+            hold.open();
+            drop(pool)
+        });
+    });
+}
+
+#[test]
+fn a_polling_worker_finds_the_task_unaided() {
+    bounded(|| {
+        let builder = expiring(sized(1, 1, 0), 0).idle(Idle::Poll(Duration::from_millis(1)));
+        let (pool, ran) = (asleep(builder), Gate::default());
+        pool.execute(ran.opener()).unwrap();
+        ran.wait();
+        finish(pool);
+    });
+}
+
+#[test]
+fn wait_idle_covers_the_children_of_tasks_and_their_results() {
+    bounded(|| {
+        let (pool, probe) = (asleep(sized(1, 1, 1)), Probe::new());
+        let (handle, child) = (pool.handle(), probe.task());
+        let parent = pool.submit(move || handle.submit(child).unwrap()).unwrap();
+        pool.wait_idle();
+        assert!(parent.is_finished() && parent.join().unwrap().is_finished() && probe.ran());
+        finish(pool);
+    });
+}
+
+#[test]
+fn wait_idle_ends_when_a_failed_submit_gives_back_the_last_place() {
+    bounded(|| {
+        let pool = sized(1, 1, 0).thread_factory(|_| Ok(())).build().unwrap();
+        let handle = pool.handle();
+        let submitter = spawn(move || handle.execute(|| ()).is_err());
+        pool.wait_idle();
+        assert!(submitter.join().unwrap());
+        finish(pool);
+    });
+}

@@ -1,0 +1,232 @@
+//! Stands in for `src/sync.rs`, and works round loom's blind spots.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{self, Relaxed, SeqCst};
+use std::time::Duration;
+
+pub(crate) use loom::cell::UnsafeCell;
+pub(crate) use loom::hint::spin_loop;
+pub(crate) use loom::sync::atomic::fence;
+pub(crate) use loom::sync::{Mutex, MutexGuard};
+
+pub(crate) type Counter = std::sync::atomic::AtomicU64;
+
+pub(crate) const IS_MODEL: bool = true;
+
+pub(crate) const fn scaled(_shipped: usize, modelled: usize) -> usize {
+    modelled
+}
+
+pub(crate) fn fence_after_rmw() {
+    fence(SeqCst);
+}
+
+macro_rules! const_thread_local {
+    ($($(#[$doc:meta])* static $name:ident: $type:ty = const { $init:expr };)*) => {
+        loom::thread_local!($($(#[$doc])* static $name: $type = $init;)*);
+    };
+}
+pub(crate) use const_thread_local as thread_local;
+
+/// Loom remembers only the last access to an atomic. If that is a thread's own load, it overlooks
+/// that the thread's next write races an earlier load of another. So each load also modifies a
+/// twin, with no ordering, which makes loom try the loads in every order.
+macro_rules! atomic {
+    ($name:ident $(<$param:ident>)?, $value:ty) => {
+        pub(crate) struct $name$(<$param>)? {
+            value: loom::sync::atomic::$name$(<$param>)?,
+            twin: loom::sync::atomic::AtomicU8,
+        }
+
+        impl$(<$param>)? $name$(<$param>)? {
+            pub(crate) fn new(value: $value) -> Self {
+                Self { value: loom::sync::atomic::$name::new(value), twin: 0.into() }
+            }
+
+            #[track_caller]
+            pub(crate) fn load(&self, order: Ordering) -> $value {
+                self.twin.fetch_add(0, Relaxed);
+                self.value.load(order)
+            }
+
+            #[track_caller]
+            pub(crate) fn fetch_update(
+                &self,
+                success: Ordering,
+                failure: Ordering,
+                mut update: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                let mut seen = self.load(failure);
+                while let Some(new) = update(seen) {
+                    match self.compare_exchange(seen, new, success, failure) {
+                        Err(newer) => seen = newer,
+                        replaced => return replaced,
+                    }
+                }
+                Err(seen)
+            }
+        }
+
+        impl$(<$param>)? std::ops::Deref for $name$(<$param>)? {
+            type Target = loom::sync::atomic::$name$(<$param>)?;
+
+            fn deref(&self) -> &Self::Target {
+                &self.value
+            }
+        }
+    };
+}
+atomic!(AtomicU32, u32);
+atomic!(AtomicU64, u64);
+atomic!(AtomicPtr<T>, *mut T);
+
+std::thread_local! {
+    /// One clock for a whole model, since loom runs all its threads on one real thread.
+    static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+}
+
+/// A time that moves only when a timed wait expires.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Instant(Duration);
+
+impl Instant {
+    /// Not zero, so that `Duration::MAX` overflows, as it does on a real clock.
+    pub(crate) fn reset() {
+        NOW.set(Duration::from_secs(1));
+    }
+
+    pub(crate) fn now() -> Self {
+        Self(NOW.get())
+    }
+
+    pub(crate) fn elapsed(self) -> Duration {
+        NOW.get() - self.0
+    }
+
+    pub(crate) fn checked_add(self, length: Duration) -> Option<Self> {
+        self.0.checked_add(length).map(Self)
+    }
+
+    pub(crate) fn saturating_duration_since(self, earlier: Self) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// A flag to wait for. Loom's own park and unpark lose tokens.
+#[derive(Default)]
+pub(crate) struct Flag {
+    raised: Mutex<bool>,
+    changed: loom::sync::Condvar,
+}
+
+impl Flag {
+    pub(crate) fn raise(&self) {
+        *self.raised.lock().unwrap() = true;
+        self.changed.notify_all();
+    }
+
+    pub(crate) fn wait(&self) -> MutexGuard<'_, bool> {
+        let mut raised = self.raised.lock().unwrap();
+        while !*raised {
+            raised = self.changed.wait(raised).unwrap();
+        }
+        raised
+    }
+}
+
+pub(crate) mod thread {
+    use std::cell::Cell;
+    use std::num::NonZero;
+    use std::sync::{Arc, Weak};
+    use std::time::Duration;
+
+    pub(crate) use loom::thread::yield_now;
+    pub(crate) use std::thread::panicking;
+
+    use super::{Flag, NOW};
+
+    /// A wait this short is a nap between two tries, and always ends.
+    const NAP: Duration = Duration::from_micros(100);
+
+    loom::thread_local! {
+        static TOKEN: Arc<Flag> = Arc::default();
+        static TIMES_OUT: Cell<bool> = Cell::new(false);
+    }
+
+    /// Loom's own builder gives a handle without `is_finished`.
+    pub(crate) struct Builder;
+
+    pub(crate) struct JoinHandle<T>(loom::thread::JoinHandle<T>, Weak<()>);
+
+    impl Builder {
+        pub(crate) fn new() -> Self {
+            Self
+        }
+
+        pub(crate) fn name(self, _name: String) -> Self {
+            self
+        }
+
+        pub(crate) fn stack_size(self, _bytes: usize) -> Self {
+            self
+        }
+
+        pub(crate) fn spawn(
+            self,
+            body: impl FnOnce() + 'static,
+        ) -> std::io::Result<JoinHandle<()>> {
+            let running = Arc::new(());
+            let watch = Arc::downgrade(&running);
+            let thread = loom::thread::spawn(move || {
+                body();
+                drop(running);
+            });
+            Ok(JoinHandle(thread, watch))
+        }
+    }
+
+    impl<T> JoinHandle<T> {
+        pub(crate) fn is_finished(&self) -> bool {
+            self.1.strong_count() == 0
+        }
+
+        pub(crate) fn join(self) -> std::thread::Result<T> {
+            self.0.join()
+        }
+    }
+
+    pub(crate) struct Thread(Arc<Flag>);
+
+    impl Thread {
+        pub(crate) fn unpark(&self) {
+            self.0.raise();
+        }
+    }
+
+    pub(crate) fn current() -> Thread {
+        Thread(TOKEN.with(Arc::clone))
+    }
+
+    pub(crate) fn available_parallelism() -> std::io::Result<NonZero<usize>> {
+        Ok(NonZero::<usize>::MIN)
+    }
+
+    pub(crate) fn park() {
+        *current().0.wait() = false;
+    }
+
+    /// Makes the timed waits of this thread expire, wherever the schedule puts that. Those of other
+    /// threads never do, so that a time-out cannot hide a lost wake-up.
+    pub(crate) fn time_out_from_now_on() {
+        TIMES_OUT.with(|flag| flag.set(true));
+    }
+
+    pub(crate) fn park_timeout(limit: Duration) {
+        if limit > NAP && !TIMES_OUT.with(Cell::get) {
+            return park();
+        }
+        let end = NOW.get() + limit;
+        yield_now();
+        NOW.set(NOW.get().max(end));
+    }
+}

@@ -1,0 +1,142 @@
+//! What each call allocates, and how much memory a pool holds.
+
+#[path = "support/counting.rs"]
+mod counting;
+mod support;
+
+use std::hint::black_box;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use counting::Account;
+use ctlpool::{Builder, Idle, Queue, ThreadPool, WhenFull, is_stored_inline};
+use support::{Gate, held_worker, sized};
+
+/// Opens an account for the calling thread, so that tests can run side by side.
+macro_rules! open_account {
+    () => {{
+        static OPENED: Account = Account::new();
+        OPENED.join()
+    }};
+}
+
+impl Account {
+    /// Builds a pool whose workers join this account.
+    fn pool(&'static self, builder: Builder) -> ThreadPool {
+        builder.on_thread_start(|_| _ = self.join()).build().unwrap()
+    }
+
+    fn allocations_in(&self, work: impl FnOnce()) -> usize {
+        let before = self.allocations.load(Relaxed);
+        work();
+        self.allocations.load(Relaxed) - before
+    }
+
+    fn bytes_kept_by<R>(&self, work: impl FnOnce() -> R) -> (isize, R) {
+        let before = self.bytes.load(Relaxed);
+        let result = work();
+        (self.bytes.load(Relaxed) - before, result)
+    }
+}
+
+fn task_holding<T: Send + 'static>(capture: T) -> impl FnOnce() + Send + 'static {
+    move || drop(black_box(capture))
+}
+
+#[test]
+fn execute_allocates_only_for_large_or_over_aligned_closures_and_submit_once() {
+    #[derive(Clone, Copy)]
+    #[repr(align(32))]
+    struct OverAligned(#[allow(dead_code)] u8);
+
+    fn check<T: Copy + Send + 'static>(
+        account: &Account,
+        pool: &ThreadPool,
+        capture: T,
+        boxes: usize,
+    ) {
+        assert_eq!(is_stored_inline(&task_holding(capture)), boxes == 0);
+        let executes = || {
+            (0..20_000).for_each(|_| pool.execute(task_holding(capture)).unwrap());
+            pool.wait_idle();
+        };
+        assert_eq!(account.allocations_in(executes), 20_000 * boxes);
+        let submits =
+            || (0..1000).for_each(|_| pool.submit(task_holding(capture)).unwrap().join().unwrap());
+        assert_eq!(account.allocations_in(submits), 1000);
+    }
+    let account = open_account!();
+    let pool = account.pool(Builder::fixed(2).prestart(true));
+    check(account, &pool, (), 0);
+    check(account, &pool, [1u8; 48], 0);
+    check(account, &pool, [1u128; 3], 0);
+    check(account, &pool, [1u8; 49], 1);
+    check(account, &pool, OverAligned(1), 1);
+}
+
+#[test]
+fn a_ring_that_has_its_size_allocates_no_more() {
+    let account = open_account!();
+    let pool = account.pool(sized(1, 1, 5000));
+    let burst = || {
+        let gate = Gate::holding(&pool, 1);
+        let allocations =
+            account.allocations_in(|| (0..5000).for_each(|_| pool.execute(|| ()).unwrap()));
+        drop(gate);
+        pool.wait_idle();
+        allocations
+    };
+    assert!(burst() + burst() > 0);
+    assert_eq!((0..10).map(|_| burst()).sum::<usize>(), 0);
+}
+
+#[test]
+fn a_prestarted_pool_allocates_nothing_from_the_first_call_refusals_included() {
+    let account = open_account!();
+    for idle in [Idle::Spin, Idle::Poll(Duration::from_micros(100))] {
+        let (pool, gate) = (account.pool(sized(2, 2, 1000).idle(idle).prestart(true)), Gate::new());
+        let fill = || {
+            assert_eq!((0..2000).filter(|_| pool.try_execute(gate.task()).is_ok()).count(), 1002);
+            assert!(pool.try_execute(task_holding([0u8; 200])).is_err());
+            assert!(pool.try_submit(|| ()).is_err());
+        };
+        assert_eq!(account.allocations_in(fill), 0);
+    }
+}
+
+#[test]
+fn a_huge_pool_is_not_allocated_up_front() {
+    let account = open_account!();
+    for queue in [Queue::bounded(usize::MAX), Queue::unbounded()] {
+        let (bytes, _pool) =
+            account.bytes_kept_by(|| account.pool(Builder::fixed(16_383).queue(queue)));
+        assert!(bytes < 64 << 10, "{bytes} bytes");
+    }
+}
+
+#[test]
+fn memory_follows_the_peak_backlog_and_goes_with_the_pool() {
+    let account = open_account!();
+    let (leaked, ()) = account.bytes_kept_by(|| {
+        for backlog in [10_000, 100_000, 1_000_000] {
+            let (pool, _gate) = held_worker(usize::MAX, WhenFull::Reject);
+            let (bytes, ()) =
+                account.bytes_kept_by(|| (0..backlog).for_each(|_| pool.execute(|| ()).unwrap()));
+            assert!(bytes < 3 * 64 * backlog, "{bytes} bytes for {backlog} tasks");
+        }
+    });
+    assert!(leaked < 16 << 10, "{leaked} bytes");
+}
+
+#[test]
+fn cancelling_keeps_memory_flat() {
+    let account = open_account!();
+    let (pool, _gate) = held_worker(4, WhenFull::Reject);
+    let (bytes, ()) = account.bytes_kept_by(|| {
+        for _ in 0..10_000 {
+            let tasks = [(); 4].map(|()| pool.submit(task_holding([0u8; 1024])).unwrap());
+            assert!(tasks.iter().rev().all(ctlpool::TaskHandle::cancel));
+        }
+    });
+    assert_eq!(bytes, 0);
+}

@@ -1,0 +1,92 @@
+//! What only the kernel can tell: wake-ups and CPU masks.
+
+use std::time::Duration;
+use std::{fs, thread};
+
+use ctlpool::{Builder, Idle, ThreadPool};
+use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
+
+use crate::support::{Log, eventually};
+
+fn status_of(thread: Pid, field: &str) -> String {
+    let status =
+        fs::read_to_string(format!("/proc/self/task/{}/status", thread.as_raw_pid())).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim().to_owned()
+}
+
+struct Watched {
+    pool: ThreadPool,
+    workers: Vec<Pid>,
+}
+
+impl Watched {
+    fn new(builder: Builder) -> Self {
+        let log = Log::new();
+        let note = log.hook();
+        let pool = builder.on_thread_start(move |_| note(gettid())).prestart(true).build().unwrap();
+        Self { pool, workers: log.take() }
+    }
+
+    /// How often the workers have gone to sleep, once all of them are asleep.
+    fn sleeps(&self) -> u64 {
+        let sleeps_of = |&worker| {
+            eventually("the worker sleeps", || status_of(worker, "State:").starts_with('S'));
+            status_of(worker, "voluntary_ctxt_switches:").parse::<u64>().unwrap()
+        };
+        self.workers.iter().map(sleeps_of).sum()
+    }
+}
+
+fn pin_to_one_cpu() {
+    let mut one = CpuSet::new();
+    one.set(sched_getcpu());
+    sched_setaffinity(None, &one).unwrap();
+}
+
+#[test]
+fn a_trickle_wakes_one_worker_per_task_and_an_idle_pool_none() {
+    let watched = Watched::new(Builder::new().core_threads(8));
+    let before = watched.sleeps();
+    for _ in 0..200 {
+        watched.pool.submit(|| ()).unwrap().join().unwrap();
+        thread::sleep(Duration::from_millis(1));
+    }
+    let after = watched.sleeps();
+    assert!(after - before <= 220, "{} wake-ups for 200 tasks", after - before);
+
+    // Only time can show that nothing happens.
+    thread::sleep(Duration::from_millis(300));
+    assert_eq!(watched.sleeps(), after);
+}
+
+#[test]
+fn under_poll_a_submitter_wakes_nobody() {
+    let watched = Watched::new(Builder::fixed(2).idle(Idle::Poll(Duration::from_secs(3600))));
+    let before = watched.sleeps();
+    (0..100).for_each(|_| watched.pool.execute(|| ()).unwrap());
+    assert_eq!((watched.sleeps(), watched.pool.stats().queued), (before, 100));
+}
+
+#[test]
+fn a_worker_gets_the_mask_of_the_builder_and_not_the_pin_of_its_submitter() {
+    let (pool, mask) = (ThreadPool::single().unwrap(), sched_getaffinity(None).unwrap());
+    let submit_pinned = move || {
+        pin_to_one_cpu();
+        pool.submit(|| sched_getaffinity(None).unwrap()).unwrap().join()
+    };
+    assert_eq!(thread::spawn(submit_pinned).join().unwrap(), Ok(mask));
+}
+
+/// `freeze-tests` checks that nothing spins here, and the benchmarks race it against a mutex pool.
+#[test]
+fn round_trips_get_through_on_one_cpu() {
+    let pinned = || {
+        pin_to_one_cpu();
+        let pool = ThreadPool::fixed(4).unwrap();
+        let call =
+            || (0..5000).for_each(|id| assert_eq!(pool.submit(move || id).unwrap().join(), Ok(id)));
+        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(call))));
+        pool.stats().completed
+    };
+    assert_eq!(thread::spawn(pinned).join().unwrap(), 20_000);
+}

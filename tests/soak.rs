@@ -1,0 +1,252 @@
+//! Random pools under random abuse, round after round. `SOAK_TASKS` says for how long.
+//!
+//! Each task adds its random weight to one sum if it runs, and to another if it is dropped unrun.
+//! A task that is lost, or has two outcomes, leaves the sums at odds with what was issued.
+
+#[path = "support/counting.rs"]
+mod counting;
+mod support;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{env, io, mem, thread};
+
+use ctlpool::{Growth, Job, PoolHandle, Queue, TaskError, TaskHandle, ThreadPool, WhenFull};
+use fastrand::Rng;
+use support::{IDLE_STRATEGIES, PATIENCE, fail, queues_and_policies, sized};
+
+const TASKS_PER_ROUND: u64 = 100_000;
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Sums {
+    ran: AtomicU64,
+    ran_weight: AtomicU64,
+    unrun_weight: AtomicU64,
+    panics: AtomicU64,
+}
+
+struct Weighed {
+    weight: u64,
+    sums: Arc<Sums>,
+}
+
+impl Job for Weighed {
+    type Output = ();
+
+    fn run(mut self) {
+        let weight = mem::take(&mut self.weight);
+        self.sums.ran.fetch_add(1, Relaxed);
+        self.sums.ran_weight.fetch_add(weight, Relaxed);
+        if weight.is_multiple_of(1000) {
+            self.sums.panics.fetch_add(1, Relaxed);
+            fail("soak");
+        }
+    }
+}
+
+impl Drop for Weighed {
+    fn drop(&mut self) {
+        if self.weight != 0 {
+            self.sums.unrun_weight.fetch_add(self.weight, Relaxed);
+        }
+    }
+}
+
+/// What one producer saw.
+#[derive(Default)]
+struct Seen {
+    sums: Arc<Sums>,
+    weight: u64,
+    taken: u64,
+    refused: u64,
+    cancelled: u64,
+    joined_panics: u64,
+    returned_by_stop: u64,
+}
+
+impl Seen {
+    fn settle(&mut self, handle: TaskHandle<()>, random: &mut Rng) {
+        match random.u8(..4) {
+            0 => self.cancelled += u64::from(handle.cancel()),
+            1 => {
+                self.joined_panics +=
+                    u64::from(matches!(handle.join(), Err(TaskError::Panicked(_))))
+            }
+            _ => drop(handle),
+        }
+    }
+}
+
+fn produce(pool: &PoolHandle, tasks: u64, mut random: Rng, closes: bool) -> Seen {
+    let (mut seen, mut handles) = (Seen::default(), Vec::new());
+    let close_at = closes.then(|| random.u64(tasks * 9 / 10..tasks));
+    for issued in 0..tasks {
+        let job = Weighed { weight: random.u64(1..), sums: seen.sums.clone() };
+        seen.weight = seen.weight.wrapping_add(job.weight);
+        let taken = match random.u8(..16) {
+            0 => pool.submit(job).map(|handle| handles.push(handle)).is_ok(),
+            1 => pool.try_execute(job).is_ok(),
+            _ => pool.execute(job).is_ok(),
+        };
+        *(if taken { &mut seen.taken } else { &mut seen.refused }) += 1;
+        if handles.len() > 3 {
+            seen.settle(handles.swap_remove(random.usize(..4)), &mut random);
+        }
+        match close_at {
+            Some(at) if at == issued && random.bool() => pool.shutdown(),
+            // Those with a handle are counted by the pool, as discarded or cancelled.
+            Some(at) if at == issued => {
+                seen.returned_by_stop =
+                    pool.shutdown_now().iter().filter(|task| !task.has_handle()).count() as u64;
+            }
+            _ => {}
+        }
+    }
+    handles.into_iter().for_each(|handle| seen.settle(handle, &mut random));
+    seen
+}
+
+fn random_pool(
+    random: &mut Rng,
+    (queue, policy): (Queue, WhenFull),
+    max: usize,
+    panics: Arc<AtomicU64>,
+) -> ThreadPool {
+    let threads_first = queue == Queue::unbounded() || random.bool();
+    let factory_dice = std::sync::Mutex::new(random.fork());
+    let keep_alives = [Duration::ZERO, Duration::from_micros(200), Duration::MAX];
+    sized(random.usize(0..=max), max, 0)
+        .queue(queue)
+        .when_full(policy)
+        .growth(if threads_first { Growth::ThreadsFirst } else { Growth::QueueFirst })
+        .idle(random.choice(IDLE_STRATEGIES).unwrap())
+        .keep_alive(random.choice(keep_alives).unwrap())
+        .retire_core_threads(random.u8(..4) == 0)
+        .thread_factory(move |thread| {
+            let fails = factory_dice.lock().unwrap().u8(..10) == 0;
+            if fails { Err(io::Error::other("soak")) } else { thread.spawn() }
+        })
+        .on_panic(move |_| _ = panics.fetch_add(1, Relaxed))
+        .build()
+        .unwrap()
+}
+
+fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
+    let mut random = Rng::with_seed(seed);
+    let cpus = machine::use_cpus(1 + random.usize(..2));
+    let mut crowd = |usual| if random.u8(..8) == 0 { 64 * cpus } else { random.usize(1..=usual) };
+    let (workers, producers) = (crowd(4), crowd(8) as u64);
+    let reported = Arc::new(AtomicU64::new(0));
+    let pool = random_pool(&mut random, setting, workers, reported.clone());
+    let closes = random.u8(..4) == 0;
+
+    let share = TASKS_PER_ROUND.div_ceil(producers);
+    let seen: Vec<Seen> = thread::scope(|scope| {
+        let pool = &pool;
+        let start = |index| {
+            let random = random.fork();
+            scope.spawn(move || produce(pool, share, random, closes && index == 0))
+        };
+        let producers: Vec<_> = (0..producers).map(start).collect();
+        producers.into_iter().map(|producer| producer.join().unwrap()).collect()
+    });
+    pool.wait_idle();
+    pool.shutdown();
+    assert!(pool.wait_terminated(PATIENCE));
+
+    let total = |figure: fn(&Seen) -> u64| seen.iter().map(figure).sum::<u64>();
+    for Seen { sums, weight, .. } in &seen {
+        assert_eq!(
+            sums.ran_weight.load(Relaxed).wrapping_add(sums.unrun_weight.load(Relaxed)),
+            *weight
+        );
+        assert_eq!(Arc::strong_count(sums), 1);
+    }
+    let (stats, ran) = (pool.stats(), total(|seen| seen.sums.ran.load(Relaxed)));
+    assert_eq!(
+        (stats.rejected, stats.cancelled),
+        (total(|seen| seen.refused), total(|seen| seen.cancelled))
+    );
+    assert_eq!(
+        total(|seen| seen.sums.panics.load(Relaxed)),
+        reported.load(Relaxed) + total(|seen| seen.joined_panics)
+    );
+    assert!(stats.largest_threads <= workers && ran >= stats.completed + stats.caller_ran);
+
+    // A panic on the caller is counted twice.
+    let ended =
+        stats.completed + stats.panicked + stats.cancelled + stats.discarded + stats.caller_ran;
+    let twice = ended + total(|seen| seen.returned_by_stop) - total(|seen| seen.taken);
+    assert!(twice <= stats.panicked.min(stats.caller_ran), "{stats:?}");
+    share * producers
+}
+
+#[cfg(target_os = "linux")]
+mod machine {
+    use std::sync::LazyLock;
+
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+    /// Confines this thread, and those that it starts, to `count` CPUs. Returns how many it got.
+    pub fn use_cpus(count: usize) -> usize {
+        static ALL: LazyLock<CpuSet> = LazyLock::new(|| sched_getaffinity(None).unwrap());
+        let mut chosen = CpuSet::new();
+        (0..CpuSet::MAX_CPU)
+            .filter(|&cpu| ALL.is_set(cpu))
+            .take(count)
+            .for_each(|cpu| chosen.set(cpu));
+        sched_setaffinity(None, &chosen).unwrap();
+        chosen.count() as usize
+    }
+
+    pub fn threads() -> Option<usize> {
+        Some(std::fs::read_dir("/proc/self/task").unwrap().count())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod machine {
+    pub fn use_cpus(count: usize) -> usize {
+        count
+    }
+
+    pub fn threads() -> Option<usize> {
+        None
+    }
+}
+
+fn main() {
+    if env::args().any(|arg| arg == "--list") {
+        return;
+    }
+    let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (goal, first_seed) = (setting("SOAK_TASKS", 5_000_000), setting("SOAK_SEED", 0));
+    let settings: Vec<_> = queues_and_policies().collect();
+    // One pool lives through it all, starting and retiring workers.
+    let veteran = sized(0, 4, 16)
+        .keep_alive(Duration::ZERO)
+        .when_full(WhenFull::Wait)
+        .on_panic(drop)
+        .build()
+        .unwrap();
+    let bytes_in_use = || counting::COMMON.bytes.load(Relaxed);
+    let bytes = bytes_in_use();
+    let (start, threads) = (Instant::now(), machine::threads());
+    let (mut tasks, mut seed) = (0, first_seed);
+    while tasks < goal {
+        let setting = settings[seed as usize % settings.len()].clone();
+        let blame =
+            support::OnDrop(|| _ = thread::panicking().then(|| eprintln!("SOAK_SEED={seed}")));
+        tasks += round(seed, setting);
+        tasks += produce(&veteran, TASKS_PER_ROUND / 10, Rng::with_seed(seed), false).taken;
+        // The kernel lists a joined thread for a moment longer.
+        support::eventually("the round's threads are gone", || machine::threads() == threads);
+        assert!(bytes_in_use() - bytes < 4096, "{} bytes were not freed", bytes_in_use() - bytes);
+        drop(blame);
+        seed += 1;
+    }
+    println!("soak: {tasks} tasks in {} rounds, {:.0?}", seed - first_seed, start.elapsed());
+}
