@@ -38,7 +38,7 @@ impl Cpus {
 #[allow(unsafe_code, unused_variables)]
 pub(crate) fn prefetch_for_write<T>(target: &T) {
     // The intrinsic degrades to a read prefetch unless the whole build enables `prfchw`.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     // SAFETY: a prefetch changes no state that a program can see.
     unsafe {
         std::arch::asm!(

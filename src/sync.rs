@@ -23,11 +23,12 @@ pub(crate) const fn scaled(shipped: usize, _modelled: usize) -> usize {
 /// A `SeqCst` fence, for use straight after a read-modify-write that succeeded.
 ///
 /// On x86 that instruction is itself a full barrier, and a second one would cost as much again.
+/// That rests on the hardware, not on the language, so only wake-ups depend on it, never safety.
 #[inline(always)]
 pub(crate) fn fence_after_rmw() {
     use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-    if cfg!(any(target_arch = "x86", target_arch = "x86_64")) {
+    if cfg!(all(any(target_arch = "x86", target_arch = "x86_64"), not(miri))) {
         compiler_fence(SeqCst);
     } else {
         fence(SeqCst);

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use counting::Account;
-use ctlpool::{Builder, Idle, Queue, ThreadPool, WhenFull, is_stored_inline};
+use ctlpool::{Builder, Idle, PoolHandle, Queue, ThreadPool, WhenFull, is_stored_inline};
 use support::{Gate, held_worker, sized};
 
 /// Opens an account for the calling thread, so that tests can run side by side.
@@ -126,6 +126,25 @@ fn memory_follows_the_peak_backlog_and_goes_with_the_pool() {
         }
     });
     assert!(leaked < 16 << 10, "{leaked} bytes");
+}
+
+#[test]
+fn a_recursion_of_joins_needs_memory_only_for_its_depth() {
+    fn fib(pool: &PoolHandle, n: u64) -> u64 {
+        let handle = pool.clone();
+        let first = (n >= 2).then(|| pool.submit(move || fib(&handle, n - 1)).unwrap());
+        first.map_or(n, |first| fib(pool, n - 2) + first.join().unwrap())
+    }
+    let account = open_account!();
+    for threads in [1, 2, 4] {
+        let pool = account.pool(Builder::new().core_threads(threads));
+        let handle = pool.handle();
+        // Segments are kept, so their size shows the most entries that there ever were.
+        let (bytes, result) =
+            account.bytes_kept_by(|| pool.submit(move || fib(&handle, 27)).unwrap().join());
+        assert_eq!(result, Ok(196_418));
+        assert!(bytes < 2 << 20, "{bytes} bytes");
+    }
 }
 
 #[test]

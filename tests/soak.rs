@@ -1,4 +1,4 @@
-//! Random pools under random abuse, round after round. `SOAK_TASKS` says for how long.
+//! Random pools under random abuse, round after round. `SOAK_TASKS` says how many tasks to get through.
 //!
 //! Each task adds its random weight to one sum if it runs, and to another if it is dropped unrun.
 //! A task that is lost, or has two outcomes, leaves the sums at odds with what was issued.
@@ -17,7 +17,9 @@ use ctlpool::{Growth, Job, PoolHandle, Queue, TaskError, TaskHandle, ThreadPool,
 use fastrand::Rng;
 use support::{IDLE_STRATEGIES, PATIENCE, fail, queues_and_policies, sized};
 
-const TASKS_PER_ROUND: u64 = 100_000;
+/// A round ends at whichever comes first. Settings differ a hundredfold in speed.
+const TASKS_PER_ROUND: u64 = 2_000_000;
+const TIME_PER_ROUND: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
 #[repr(align(128))]
@@ -64,7 +66,6 @@ struct Seen {
     refused: u64,
     cancelled: u64,
     joined_panics: u64,
-    returned_by_stop: u64,
 }
 
 impl Seen {
@@ -80,10 +81,10 @@ impl Seen {
     }
 }
 
-fn produce(pool: &PoolHandle, tasks: u64, mut random: Rng, closes: bool) -> Seen {
-    let (mut seen, mut handles) = (Seen::default(), Vec::new());
-    let close_at = closes.then(|| random.u64(tasks * 9 / 10..tasks));
-    for issued in 0..tasks {
+/// Submits `tasks`, or as many as fit in `time`.
+fn produce(pool: &PoolHandle, tasks: u64, time: Duration, mut random: Rng) -> Seen {
+    let (mut seen, mut handles, start) = (Seen::default(), Vec::new(), Instant::now());
+    for _ in (0..tasks).take_while(|issued| issued % 16 != 0 || start.elapsed() < time) {
         let job = Weighed { weight: random.u64(1..), sums: seen.sums.clone() };
         seen.weight = seen.weight.wrapping_add(job.weight);
         let taken = match random.u8(..16) {
@@ -94,15 +95,6 @@ fn produce(pool: &PoolHandle, tasks: u64, mut random: Rng, closes: bool) -> Seen
         *(if taken { &mut seen.taken } else { &mut seen.refused }) += 1;
         if handles.len() > 3 {
             seen.settle(handles.swap_remove(random.usize(..4)), &mut random);
-        }
-        match close_at {
-            Some(at) if at == issued && random.bool() => pool.shutdown(),
-            // Those with a handle are counted by the pool, as discarded or cancelled.
-            Some(at) if at == issued => {
-                seen.returned_by_stop =
-                    pool.shutdown_now().iter().filter(|task| !task.has_handle()).count() as u64;
-            }
-            _ => {}
         }
     }
     handles.into_iter().for_each(|handle| seen.settle(handle, &mut random));
@@ -144,13 +136,27 @@ fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
     let closes = random.u8(..4) == 0;
 
     let share = TASKS_PER_ROUND.div_ceil(producers);
+    let mut returned_by_stop = 0;
     let seen: Vec<Seen> = thread::scope(|scope| {
         let pool = &pool;
-        let start = |index| {
+        let start = |_| {
             let random = random.fork();
-            scope.spawn(move || produce(pool, share, random, closes && index == 0))
+            scope.spawn(move || produce(pool, share, TIME_PER_ROUND, random))
         };
-        let producers: Vec<_> = (0..producers).map(start).collect();
+        let mut producers: Vec<_> = (0..producers).map(start).collect();
+        if closes {
+            // In the midst of the traffic, once one more producer has done its smaller share.
+            let random = random.fork();
+            producers
+                .push(scope.spawn(move || produce(pool, share / 2, TIME_PER_ROUND / 2, random)));
+            support::eventually("it is time to close", || producers.last().unwrap().is_finished());
+            pool.shutdown();
+            if seed.is_multiple_of(2) {
+                // The pool counts those with a handle, as discarded or cancelled.
+                returned_by_stop =
+                    pool.shutdown_now().iter().filter(|task| !task.has_handle()).count() as u64;
+            }
+        }
         producers.into_iter().map(|producer| producer.join().unwrap()).collect()
     });
     pool.wait_idle();
@@ -179,9 +185,9 @@ fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
     // A panic on the caller is counted twice.
     let ended =
         stats.completed + stats.panicked + stats.cancelled + stats.discarded + stats.caller_ran;
-    let twice = ended + total(|seen| seen.returned_by_stop) - total(|seen| seen.taken);
+    let twice = ended + returned_by_stop - total(|seen| seen.taken);
     assert!(twice <= stats.panicked.min(stats.caller_ran), "{stats:?}");
-    share * producers
+    total(|seen| seen.taken)
 }
 
 #[cfg(target_os = "linux")]
@@ -223,7 +229,7 @@ fn main() {
         return;
     }
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (goal, first_seed) = (setting("SOAK_TASKS", 5_000_000), setting("SOAK_SEED", 0));
+    let (goal, first_seed) = (setting("SOAK_TASKS", 10_000_000), setting("SOAK_SEED", 0));
     let settings: Vec<_> = queues_and_policies().collect();
     // One pool lives through it all, starting and retiring workers.
     let veteran = sized(0, 4, 16)
@@ -236,17 +242,18 @@ fn main() {
     let bytes = bytes_in_use();
     let (start, threads) = (Instant::now(), machine::threads());
     let (mut tasks, mut seed) = (0, first_seed);
-    while tasks < goal {
+    while tasks < goal || seed - first_seed < settings.len() as u64 {
         let setting = settings[seed as usize % settings.len()].clone();
         let blame =
             support::OnDrop(|| _ = thread::panicking().then(|| eprintln!("SOAK_SEED={seed}")));
         tasks += round(seed, setting);
-        tasks += produce(&veteran, TASKS_PER_ROUND / 10, Rng::with_seed(seed), false).taken;
+        tasks +=
+            produce(&veteran, TASKS_PER_ROUND, TIME_PER_ROUND / 20, Rng::with_seed(seed)).taken;
         // The kernel lists a joined thread for a moment longer.
         support::eventually("the round's threads are gone", || machine::threads() == threads);
         assert!(bytes_in_use() - bytes < 4096, "{} bytes were not freed", bytes_in_use() - bytes);
         drop(blame);
         seed += 1;
     }
-    println!("soak: {tasks} tasks in {} rounds, {:.0?}", seed - first_seed, start.elapsed());
+    println!("soak: {tasks} tasks taken in {} rounds, {:.0?}", seed - first_seed, start.elapsed());
 }

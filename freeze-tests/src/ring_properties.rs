@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::mpsc;
 
-use crate::queue::{NoTask, Ring};
+use crate::queue::ring::{NoTask, Ring};
 use crate::task::{Offer, RawTask, Spot};
 
 struct Entry {

@@ -14,7 +14,7 @@ use std::time::Duration;
 use crossbeam_queue::ArrayQueue;
 
 use crate::patience::{PATIENCE, eventually};
-use crate::queue::Ring;
+use crate::queue::ring::Ring;
 use crate::task::{Offer, RawTask};
 
 const SLOTS: usize = 256;

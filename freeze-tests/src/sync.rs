@@ -3,8 +3,8 @@
 #[path = "../../src/sync.rs"]
 mod shipped;
 
-use std::sync::LockResult;
 use std::sync::atomic::Ordering;
+use std::sync::{LockResult, TryLockResult};
 
 pub(crate) use self::shipped::{
     IS_MODEL, Instant, MutexGuard, UnsafeCell, fence, fence_after_rmw, scaled, thread_local,
@@ -75,6 +75,10 @@ pub(crate) struct Mutex<T>(shipped::Mutex<T>);
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T) -> Self {
         Self(shipped::Mutex::new(value))
+    }
+
+    pub(crate) fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
+        self.0.try_lock()
     }
 
     pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {

@@ -14,7 +14,7 @@ use super::policy::WhenFull;
 use super::settings::{Growth, Idle, Queue, QueueKind};
 use super::shared::{PoolHandle, Settings, Shared};
 use crate::cpu::Cpus;
-use crate::queue::Ring;
+use crate::queue::Lane;
 use crate::task::Panic;
 
 /// The largest queue that `prestart` allocates. Its ring takes 128 MiB.
@@ -182,7 +182,8 @@ impl Builder {
     }
 
     /// Runs on each new worker, before its first task. It gets the worker's index: the lowest
-    /// number, from 0, that no other worker of the pool has.
+    /// number, from 0, that no other worker has. A worker keeps it until its stop hook has run, so
+    /// while one retires and another starts, an index can reach `max_threads`.
     pub fn on_thread_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
         self.hooks.on_thread_start = Some(Arc::new(hook));
         self
@@ -239,7 +240,7 @@ impl Builder {
         self.check_queue(core, max)?;
         self.check_threads()?;
 
-        let ring = Ring::with_room_for(if self.prestart { self.most_entries(max) } else { 0 });
+        let ring = Lane::with_room_for(if self.prestart { self.most_entries(max) } else { 0 });
         let id = PoolId::unique();
         let settings = Settings {
             id,

@@ -4,6 +4,7 @@
 //! exact answer: a task needs one of `max + capacity` places. With a place, one of the steps fits.
 
 use super::ctl::Snapshot;
+use super::insider;
 use super::rejected::RejectReason::{self, Full, NoThread, ShutDown};
 use super::settings::Growth;
 use super::shared::PoolHandle;
@@ -78,12 +79,13 @@ impl PoolHandle {
         ctl.workers() >= ctl.max() || !self.0.places.exceed(ctl.workers() + queue_room)
     }
 
-    /// Waits out a thread start that may yet fail. Returns false if there is none to wait for.
+    /// Waits out a thread start that may yet fail. Returns false if there is none to wait for, or
+    /// if this thread is in a factory itself, for which that start may be waiting.
     #[cold]
     fn wait_for_first_worker(&self, seen: Snapshot) -> bool {
         let pool = &*self.0;
         seen.starting() > 0
-            && !pool.settings.id.is_calling_back()
+            && !insider::is_in_any_callback()
             && pool.waiters.ctl.block_until(Deadline::Never, || pool.ctl.load() != seen)
     }
 

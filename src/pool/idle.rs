@@ -57,7 +57,7 @@ impl FloodGauge {
 
 pub(super) struct Idler<'pool> {
     pool: &'pool Shared,
-    seat: Seat<'pool>,
+    seat: &'pool Seat<'pool>,
     flood: FloodGauge,
     /// How long `Adaptive` will spin next time.
     spin: Duration,
@@ -76,7 +76,7 @@ enum Waited {
 }
 
 impl<'pool> Idler<'pool> {
-    pub(super) fn new(pool: &'pool Shared, seat: Seat<'pool>) -> Self {
+    pub(super) fn new(pool: &'pool Shared, seat: &'pool Seat<'pool>) -> Self {
         Self {
             pool,
             seat,

@@ -11,6 +11,10 @@ thread_local! {
     static CALLED_BY: Cell<Option<PoolId>> = const { Cell::new(None) };
 }
 
+pub(super) fn is_in_any_callback() -> bool {
+    CALLED_BY.with(Cell::get).is_some()
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct PoolId(pub(super) u64);
 

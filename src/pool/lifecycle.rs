@@ -4,7 +4,7 @@ use std::iter;
 use std::time::Duration;
 
 use super::ctl::RunState;
-use super::roster::{self, Member};
+use super::roster::{self, Member, lock};
 use super::shared::{PoolHandle, Shared};
 use crate::task::{Host, Task};
 use crate::wait::Deadline;
@@ -87,14 +87,17 @@ impl Shared {
     fn close<R>(&self, state: RunState, drain: impl FnOnce() -> R) -> R {
         let drained = self.roster.while_closing(|| {
             self.ctl.advance_to(state);
+            // Waits out a compaction, which has a task in hand. No other will begin.
+            drop(lock(&self.compaction));
             self.queue.close();
-            let waiters = &self.waiters;
-            for list in [&waiters.task, &waiters.room, &waiters.refill, &waiters.ctl] {
-                list.wake_all();
-            }
+            self.waiters.task.wake_all();
             drain()
         });
+        // Only now: an async waker is user code, and may wait for the termination.
         self.terminate_if_done();
+        for list in [&self.waiters.room, &self.waiters.refill, &self.waiters.ctl] {
+            list.wake_all();
+        }
         drained
     }
 

@@ -150,7 +150,9 @@ impl PoolHandle {
             || Some(self.take_place(0)).filter(|&got| got != Err(Full) || deadline.has_passed());
         let has_answer = || {
             let ctl = pool.ctl.load();
-            ctl.is_shut_down() || !pool.places.exceed(pool.place_limit(ctl) - 1)
+            ctl.is_shut_down()
+                || pool.sweep_dead_entries()
+                || !pool.places.exceed(pool.place_limit(ctl) - 1)
         };
 
         pool.spinner().stand_back(HEAD_START.min(limit));

@@ -12,7 +12,7 @@ use crate::sync::{AtomicU32, Mutex, MutexGuard};
 use crate::task::RawTask;
 
 /// No user code runs under these locks, so poison would tell of nothing.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -25,8 +25,8 @@ pub(super) struct Launch {
 
 pub(super) struct Member {
     pub(super) number: u64,
-    /// Tasks in progress on this thread: more than one in an inline join. Starting up counts as one.
-    depth: CachePadded<AtomicU32>,
+    /// 1 while the thread starts up or has a task.
+    busy: CachePadded<AtomicU32>,
     launch: Mutex<Launch>,
 }
 
@@ -36,9 +36,9 @@ impl Member {
     }
 
     #[inline]
-    pub(super) fn set_depth(&self, depth: u32) {
+    pub(super) fn set_busy(&self, busy: bool) {
         // Release: pairs with `Roster::census`, for the result that the worker has published.
-        self.depth.store(depth, Release);
+        self.busy.store(busy.into(), Release);
     }
 }
 
@@ -53,10 +53,8 @@ struct Books {
     departed: Vec<JoinHandle<()>>,
 }
 
-#[derive(Default)]
 pub(super) struct Census {
     pub(super) busy_workers: usize,
-    pub(super) tasks_in_progress: usize,
     pub(super) largest: usize,
 }
 
@@ -76,7 +74,7 @@ impl Roster {
         books.attempts += 1;
         let member = Arc::new(Member {
             number: books.attempts,
-            depth: AtomicU32::new(1).into(),
+            busy: AtomicU32::new(1).into(),
             launch: Mutex::new(Launch::default()),
         });
         books.members.insert(member.number, member.clone());
@@ -117,14 +115,9 @@ impl Roster {
 
     pub(super) fn census(&self) -> Census {
         let books = lock(&self.books);
-        let mut census = Census { largest: books.largest, ..Census::default() };
-        for member in books.members.values() {
-            // Acquire: pairs with `Member::set_depth`.
-            let depth = member.depth.load(Acquire) as usize;
-            census.busy_workers += depth.min(1);
-            census.tasks_in_progress += depth;
-        }
-        census
+        // Acquire: pairs with `Member::set_busy`.
+        let busy = books.members.values().filter(|member| member.busy.load(Acquire) == 1);
+        Census { busy_workers: busy.count(), largest: books.largest }
     }
 
     /// Joins every thread that has left. The pool must have terminated.

@@ -17,8 +17,8 @@ use super::roster::Roster;
 use super::settings::{Growth, Idle};
 use super::stats::{Stats, Tallies};
 use crate::cpu::Cpus;
-use crate::queue::Ring;
-use crate::sync::{AtomicU64, fence};
+use crate::queue::Lane;
+use crate::sync::{AtomicU64, Mutex, fence};
 use crate::wait::WaitList;
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
@@ -57,18 +57,20 @@ pub(super) struct Waiters {
 
 pub(super) struct Shared {
     pub(super) ctl: Ctl,
-    pub(super) queue: Ring,
+    pub(super) queue: Lane,
     pub(super) places: Places,
     pub(super) waiters: Waiters,
     pub(super) settings: Settings,
     /// Entries whose tasks were cancelled, or run by a join, and which the head has yet to pass.
     pub(super) dead_entries: CachePadded<AtomicU64>,
+    /// Held to compact the queue, which nobody waits for, and to close it.
+    pub(super) compaction: Mutex<()>,
     pub(super) tallies: CachePadded<Tallies>,
     pub(super) roster: CachePadded<Roster>,
 }
 
 impl Shared {
-    pub(super) fn new(ctl: Ctl, queue: Ring, settings: Settings) -> Self {
+    pub(super) fn new(ctl: Ctl, queue: Lane, settings: Settings) -> Self {
         let list = WaitList::new;
         Self {
             ctl,
@@ -83,6 +85,7 @@ impl Shared {
             },
             settings,
             dead_entries: AtomicU64::new(0).into(),
+            compaction: Mutex::new(()),
             tallies: Tallies::default().into(),
             roster: Roster::new().into(),
         }
@@ -106,14 +109,18 @@ impl Shared {
     #[inline]
     pub(super) fn wake_worker_if_needed(&self) {
         if self.waiters.task.has_sleepers() && !matches!(self.settings.idle, Idle::Poll(_)) {
-            self.wake_worker_if_outnumbered();
+            self.wake_workers_while_outnumbered();
         }
     }
 
     #[inline(never)]
-    fn wake_worker_if_outnumbered(&self) {
-        let asleep = self.waiters.task.sleepers();
-        if self.places.exceed(self.ctl.load().running().saturating_sub(asleep)) {
+    fn wake_workers_while_outnumbered(&self) {
+        // One wake may not do: it can hit a worker that was only passing through the list, and
+        // that an earlier submit has already counted on.
+        while let asleep @ 1.. = self.waiters.task.sleepers()
+            && self.places.exceed(self.ctl.load().running().saturating_sub(asleep))
+            && self.queue.has_news()
+        {
             self.waiters.task.wake_lowest();
         }
     }
@@ -156,7 +163,7 @@ impl Shared {
     }
 
     pub(super) fn completed(&self) -> u64 {
-        self.places.completed() + self.tallies.completed_without_place.get()
+        self.places.completed() + self.tallies.completed_inline.get()
     }
 }
 
@@ -183,7 +190,7 @@ impl PoolHandle {
             threads,
             largest_threads: census.largest.max(threads),
             active: census.busy_workers.min(unfinished).min(threads),
-            queued: unfinished.saturating_sub(census.tasks_in_progress).min(most_queued),
+            queued: unfinished.saturating_sub(census.busy_workers).min(most_queued),
             completed: self.0.completed(),
             panicked: tallies.panicked.get(),
             rejected: tallies.rejected.get(),

@@ -81,8 +81,8 @@ impl PoolHandle {
         }
 
         pool.ctl.end_start(false);
-        pool.waiters.ctl.wake_all();
         pool.dismiss(&member);
+        pool.waiters.ctl.wake_all();
         let unexplained = || io::Error::other("the thread factory did not start the thread");
         Err(NotStarted::Failed(answer.err().unwrap_or_else(unexplained)))
     }
@@ -125,7 +125,7 @@ impl PoolHandle {
         launch.thread = Some(builder.spawn(move || worker::main(&handle, &new_member, wrapper))?);
         if let Some(offer) = first_task {
             launch.first_task = Some(offer.take());
-            offer.spot = Some(Spot::Worker);
+            offer.spot = Some(Spot::Unlisted);
         }
         pool.roster.note_size(pool.ctl.end_start(true));
         drop(launch);

@@ -54,8 +54,8 @@ impl Tally {
 
 #[derive(Default)]
 pub(super) struct Tallies {
-    /// Tasks that a join ran inline while their dead entry kept their place.
-    pub(super) completed_without_place: Tally,
+    /// Tasks that a join ran, in the place of the task that joined them.
+    pub(super) completed_inline: Tally,
     pub(super) panicked: Tally,
     pub(super) rejected: Tally,
     pub(super) discarded: Tally,

@@ -3,7 +3,7 @@
 use super::policy::{Route, WhenFull};
 use super::rejected::{RejectReason, Rejected, SubmitError};
 use super::shared::PoolHandle;
-use crate::task::{Job, Offer, RawTask, Spot, Task, TaskHandle};
+use crate::task::{Job, Offer, RawTask, Spot, Task, TaskHandle, Tracker};
 
 impl PoolHandle {
     /// Runs `job` on the pool. If the pool is full, its [policy](WhenFull) decides.
@@ -23,7 +23,7 @@ impl PoolHandle {
     /// ```
     #[inline]
     pub fn execute<J: Job<Output = ()>>(&self, job: J) -> Result<(), Rejected<J>> {
-        self.offer(job, &self.0.settings.when_full)
+        self.offer::<J, NoHandle>(job, &self.0.settings.when_full).map(drop)
     }
 
     /// Like [`execute`](Self::execute), but a full pool gives the job back whatever its policy.
@@ -33,7 +33,7 @@ impl PoolHandle {
     /// As `execute`, under [`WhenFull::Reject`].
     #[inline]
     pub fn try_execute<J: Job<Output = ()>>(&self, job: J) -> Result<(), Rejected<J>> {
-        self.offer(job, &WhenFull::Reject)
+        self.offer::<J, NoHandle>(job, &WhenFull::Reject).map(drop)
     }
 
     /// Like [`execute`](Self::execute), with a handle for the outcome. It allocates once.
@@ -115,14 +115,21 @@ trait Reply<J>: Sized {
     fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task>;
 }
 
-impl<J: Job> Reply<J> for () {
+/// What `execute` keeps. It is empty unless the job is a [`Task`] that is coming home.
+struct NoHandle(Option<Tracker>);
+
+impl<J: Job> Reply<J> for NoHandle {
     #[inline]
-    fn pack(job: J, _: &PoolHandle) -> (Self, RawTask) {
-        ((), Task::erase(job))
+    fn pack(job: J, pool: &PoolHandle) -> (Self, RawTask) {
+        (Self(Task::tracker_for(&job, &*pool.0)), Task::erase(job))
     }
 
     #[inline]
-    fn placed(&mut self, _: Option<Spot>) {}
+    fn placed(&mut self, spot: Option<Spot>) {
+        if let (Some(tracker), Some(_)) = (&self.0, spot) {
+            tracker.note_homecoming();
+        }
+    }
 
     #[cold]
     fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {

@@ -1,6 +1,6 @@
 //! The life of a worker.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::queue::NoTask;
 use crate::sync::thread_local;
 use crate::task::{Claim, Host, Panic, Promise, RawTask, current_is_cancelled};
 use crate::unwind::{Payload, catch};
+use crate::wait::Seat;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Worker>>> = const { RefCell::new(None) };
@@ -49,51 +50,50 @@ pub fn should_stop() -> bool {
 }
 
 /// The body of a worker thread.
-pub(super) fn main(pool: &PoolHandle, member: &Arc<Member>, wrapper: Wrapper) {
-    pool.0.settings.id.employ_this_thread();
-    pool.0.settings.cpus.adopt();
-    let mut not_begun = Some(member.launch().first_task.take());
-    let mut work = || not_begun.take().map_or((), |first_task| work(pool, member, first_task));
-    pool.0.guard(|| wrapper(&mut work));
-    work();
-    pool.0.dismiss(member);
-}
-
-fn work(handle: &PoolHandle, member: &Arc<Member>, first_task: Option<RawTask>) {
+pub(super) fn main(handle: &PoolHandle, member: &Arc<Member>, wrapper: Wrapper) {
     let pool = &*handle.0;
-    let hooks = &pool.settings.hooks;
+    pool.settings.id.employ_this_thread();
+    pool.settings.cpus.adopt();
+    let mut not_begun = Some(member.launch().first_task.take());
     let seat = pool.waiters.task.seat();
-    let index = seat.index();
     let worker =
-        Worker { pool: handle.clone(), member: member.clone(), index, depth: Cell::new(0) };
-    let worker = Rc::new(worker);
+        Rc::new(Worker { pool: handle.clone(), member: member.clone(), index: seat.index() });
     CURRENT.with(|current| current.replace(Some(worker.clone())));
 
-    if let Some(on_start) = &hooks.on_thread_start {
-        pool.guard(|| on_start(index));
-    }
-    if let Some(task) = first_task {
-        worker.run(task);
-    }
-    member.set_depth(0);
-    worker.serve(Idler::new(pool, seat));
-
-    CURRENT.with(RefCell::take);
-    if let Some(on_stop) = &hooks.on_thread_stop {
-        pool.guard(|| on_stop(index));
-    }
+    let mut work = || not_begun.take().map_or((), |first_task| worker.work(&seat, first_task));
+    pool.guard(|| wrapper(&mut work));
+    work();
+    drop(seat);
+    pool.dismiss(member);
 }
 
 pub(super) struct Worker {
     pool: PoolHandle,
     member: Arc<Member>,
     index: usize,
-    depth: Cell<u32>,
 }
 
 impl Worker {
     fn is_stopped(&self) -> bool {
         self.pool.0.ctl.load().has_reached(RunState::Stop)
+    }
+
+    fn work(&self, seat: &Seat<'_>, first_task: Option<RawTask>) {
+        let pool = &*self.pool.0;
+        let hooks = &pool.settings.hooks;
+        if let Some(on_start) = &hooks.on_thread_start {
+            pool.guard(|| on_start(self.index));
+        }
+        match first_task {
+            Some(task) => self.run(task),
+            None => self.member.set_busy(false),
+        }
+        self.serve(Idler::new(pool, seat));
+
+        CURRENT.with(RefCell::take);
+        if let Some(on_stop) = &hooks.on_thread_stop {
+            pool.guard(|| on_stop(self.index));
+        }
     }
 
     /// Runs tasks from the queue, until this worker is off the count.
@@ -103,6 +103,7 @@ impl Worker {
             match pool.queue.pop() {
                 Ok(popped) => {
                     idler.note_task();
+                    pool.sweep_for_waiters();
                     self.run(popped.into_task());
                 }
                 Err(NoTask::Empty) => {
@@ -121,53 +122,48 @@ impl Worker {
 
     #[inline(always)]
     fn run(&self, mut task: RawTask) {
+        self.member.set_busy(true);
         if !task.is::<Promise>() {
             self.run_plain(&mut task);
         } else if let Ok(promise) = task.downcast::<Promise>() {
-            match promise.claim() {
-                Ok(claim) => self.run_claimed(claim, true),
-                Err(remains) => self.pool.0.bury(remains),
-            }
+            self.run_promised(&promise);
         }
+        self.member.set_busy(false);
     }
 
     #[inline(always)]
     fn run_plain(&self, task: &mut RawTask) {
         let pool = &*self.pool.0;
-        self.while_busy(|| match self.between_hooks(|| catch(|| task.run())) {
+        match self.between_hooks(|| catch(|| task.run())) {
             None => pool.complete_place(self.index),
             Some(panic) => {
                 pool.count_panicked();
                 pool.report(panic);
                 pool.release_place();
             }
-        });
+        }
     }
 
     /// The place goes back before the result is published, so that a joiner finds room.
-    pub(super) fn run_claimed(&self, mut claim: Claim<'_>, has_place: bool) {
+    fn run_promised(&self, promise: &Promise) {
         let pool = &*self.pool.0;
-        self.while_busy(|| {
-            let panic = self.between_hooks(|| claim.run());
-            let completed = pool.settle(&mut claim, panic);
-            match (completed, has_place) {
-                (true, true) => pool.complete_place(self.index),
-                (true, false) => pool.tallies.completed_without_place.add_one(),
-                (false, true) => pool.release_place(),
-                (false, false) => {}
+        match promise.claim() {
+            Ok(mut claim) => {
+                if self.run_claimed(&mut claim) {
+                    pool.complete_place(self.index);
+                } else {
+                    pool.release_place();
+                }
+                pool.publish(claim);
             }
-            pool.publish(claim);
-        });
+            Err(remains) => pool.bury(remains),
+        }
     }
 
-    #[inline(always)]
-    fn while_busy(&self, run: impl FnOnce()) {
-        let outer = self.depth.get();
-        self.depth.set(outer + 1);
-        self.member.set_depth(outer + 1);
-        run();
-        self.depth.set(outer);
-        self.member.set_depth(outer);
+    /// Returns whether the task completed.
+    pub(super) fn run_claimed(&self, claim: &mut Claim<'_>) -> bool {
+        let panic = self.between_hooks(|| claim.run());
+        self.pool.0.settle(claim, panic)
     }
 
     #[inline(always)]

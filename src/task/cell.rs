@@ -17,7 +17,7 @@ use std::{cell, mem, ptr};
 use super::state::{Remains, State, Verdict};
 use super::{Job, Panic, TaskError};
 use crate::sync::{UnsafeCell, thread_local};
-use crate::unwind::{Payload, catch, swallow};
+use crate::unwind::{Payload, catch};
 use crate::wait::{Deadline, WakerCell};
 
 thread_local! {
@@ -96,7 +96,7 @@ impl Cell {
 pub(super) struct Reader<T>(fn(&mut dyn AnyStage) -> Result<T, TaskError>);
 
 /// Allocates a cell for `job`, and returns its two ends.
-pub(super) fn promise<J: Job>(job: J) -> (Promise, Receipt, Reader<J::Output>) {
+pub(super) fn promise<J: Job>(job: J, host_id: u64) -> (Promise, Receipt, Reader<J::Output>) {
     let cell: Arc<Cell> = Arc::new(Cell {
         waker: WakerCell::new(),
         state: State::new(),
@@ -107,7 +107,7 @@ pub(super) fn promise<J: Job>(job: J) -> (Promise, Receipt, Reader<J::Output>) {
         Stage::Panicked(panic) => Err(TaskError::Panicked(panic)),
         Stage::Job(_) | Stage::Empty => Err(TaskError::Discarded),
     });
-    let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>() };
+    let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>(), host_id };
     (promise, Receipt { cell }, reader)
 }
 
@@ -116,33 +116,54 @@ pub(super) fn promise<J: Job>(job: J) -> (Promise, Receipt, Reader<J::Output>) {
 pub(crate) struct Promise {
     cell: Arc<Cell>,
     job_type: TypeId,
+    host_id: u64,
 }
 
 impl Promise {
     /// Wins the job in order to run it, unless the handle was first.
     pub(crate) fn claim(&self) -> Result<Claim<'_>, Remains> {
-        let before = self.cell.state.claim();
-        if before.is_claimed() { Err(before.remains()) } else { Ok(Claim(&self.cell)) }
+        self.cell.state.claim().remains().map_or_else(|| Ok(Claim(&self.cell)), Err)
     }
 
     /// Like `claim`, for a job that will not run: from here on it cannot be cancelled.
     pub(crate) fn claim_to_drop(&self) -> Result<Claim<'_>, Remains> {
-        let before = self.cell.state.claim_to_drop();
-        if before.is_claimed() { Err(before.remains()) } else { Ok(Claim(&self.cell)) }
+        self.cell.state.claim_to_drop().remains().map_or_else(|| Ok(Claim(&self.cell)), Err)
     }
 
-    /// Notes that the task leaves its pool alive, unless the handle has claimed it.
-    pub(crate) fn release(&self) -> Result<(), Remains> {
-        let before = self.cell.state.release();
-        if before.is_claimed() { Err(before.remains()) } else { Ok(()) }
+    /// What the handle has left behind, if it has claimed the task.
+    pub(crate) fn remains(&self) -> Option<Remains> {
+        self.cell.state.load().remains()
+    }
+
+    /// Like `remains`, and notes that a live task leaves its pool.
+    pub(crate) fn release(&self) -> Option<Remains> {
+        self.cell.state.release().remains()
+    }
+
+    /// A way to tell the handle about the task, after the promise has gone.
+    pub(super) fn tracker(&self) -> Tracker {
+        Tracker(self.cell.clone())
     }
 
     pub(crate) fn holds<J: 'static>(&self) -> bool {
         self.job_type == TypeId::of::<J>()
     }
 
+    pub(super) fn is_from(&self, host_id: u64) -> bool {
+        self.host_id == host_id
+    }
+
     pub(crate) fn belongs_to(&self, receipt: &Receipt) -> bool {
         Arc::ptr_eq(&self.cell, &receipt.cell)
+    }
+}
+
+/// Follows a task that a policy sent away, and that is now offered to its own pool again.
+pub(crate) struct Tracker(Arc<Cell>);
+
+impl Tracker {
+    pub(crate) fn note_homecoming(&self) {
+        self.0.state.come_home();
     }
 }
 
@@ -216,6 +237,10 @@ impl Receipt {
         self.cell.state.load().is_queued()
     }
 
+    pub(super) fn has_come_home(&self) -> bool {
+        self.cell.state.load().has_come_home()
+    }
+
     pub(super) fn is_finished(&self) -> bool {
         self.cell.state.load().is_finished()
     }
@@ -263,7 +288,7 @@ impl Receipt {
     pub(super) fn detach(self, dispose: impl FnOnce(Claim<'_>)) {
         let before = self.cell.state.detach();
         if before.is_watched() {
-            swallow(|| self.cell.waker.clear());
+            self.cell.waker.clear();
         }
         if before.has_outcome() {
             dispose(Claim(&self.cell));

@@ -39,7 +39,7 @@ pub struct TaskHandle<T> {
 impl<T> TaskHandle<T> {
     /// Returns a handle for `job`, and the task that will fulfil it.
     pub(crate) fn new<J: Job<Output = T>>(job: J, host: Arc<dyn Host>) -> (Self, RawTask) {
-        let (promise, receipt, reader) = promise(job);
+        let (promise, receipt, reader) = promise(job, host.id());
         (Self { receipt: Some(receipt), reader, spot: None, host }, RawTask::new(promise))
     }
 
@@ -104,7 +104,11 @@ impl<T> TaskHandle<T> {
     /// A cancelled task leaves a dead entry in the queue until the tasks ahead of it have left.
     /// While there are as many of those as the queue's capacity, further ones keep their places.
     pub fn cancel(&self) -> bool {
-        self.receipt.as_ref().is_some_and(|receipt| self.host.cancel(receipt, self.spot))
+        self.receipt.as_ref().is_some_and(|receipt| self.host.cancel(receipt, self.spot()))
+    }
+
+    fn spot(&self) -> Option<Spot> {
+        self.spot.or_else(|| self.receipt().has_come_home().then_some(Spot::Unlisted))
     }
 
     fn receipt(&self) -> &Receipt {
@@ -113,7 +117,7 @@ impl<T> TaskHandle<T> {
 
     /// Returns whether the task has finished, having run it here if this is a worker of its pool.
     fn finish_if_worker(&self) -> bool {
-        if let Some(spot) = self.spot {
+        if let Some(spot) = self.spot() {
             self.host.run_if_worker(self.receipt(), spot);
         }
         self.receipt().is_finished()

@@ -7,6 +7,9 @@ use crate::unwind::{Payload, catch};
 use crate::wait::Spinner;
 
 pub(crate) trait Host: Send + Sync {
+    /// Unique in the process.
+    fn id(&self) -> u64;
+
     fn name(&self) -> &Arc<str>;
 
     fn spinner(&self) -> Spinner;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Host, Job, Promise, RawTask};
+use super::{Host, Job, Promise, RawTask, Tracker};
 use crate::unwind::catch;
 
 /// A task that a pool gave up: to a [custom policy](crate::WhenFull::custom), or in
@@ -33,6 +33,16 @@ impl Task {
     #[inline]
     pub(crate) fn erase<J: Job>(job: J) -> RawTask {
         cast::<J, Self>(job).map_or_else(RawTask::new, Self::into_raw)
+    }
+
+    /// If `job` is a task whose handle belongs to `pool`, returns a way to tell that handle.
+    #[inline]
+    pub(crate) fn tracker_for<J: Job>(job: &J, pool: &dyn Host) -> Option<Tracker> {
+        let task = (job as &dyn Any).downcast_ref::<Self>()?;
+        match &task.work {
+            Some(Work::Promised(promise)) if promise.is_from(pool.id()) => Some(promise.tracker()),
+            _ => None,
+        }
     }
 
     /// Undoes `erase`, for a task that a pool hands back.

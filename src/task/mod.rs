@@ -10,7 +10,7 @@ mod offer;
 mod raw;
 mod state;
 
-pub(crate) use cell::{Cancelled, Claim, Promise, Receipt, current_is_cancelled};
+pub(crate) use cell::{Cancelled, Claim, Promise, Receipt, Tracker, current_is_cancelled};
 pub use error::{Panic, TaskError};
 pub use handle::TaskHandle;
 pub(crate) use host::Host;

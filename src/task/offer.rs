@@ -7,8 +7,8 @@ const TAKEN: &str = "an offer is taken once";
 /// Where a pool put a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Spot {
-    /// With a new worker, as its first task.
-    Worker,
+    /// Where the handle cannot mark it: with a new worker, say.
+    Unlisted,
     /// In the queue.
     Queue { segment: u32, position: u64 },
 }

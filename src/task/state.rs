@@ -17,7 +17,9 @@ const DETACHED: u32 = 1 << 4;
 const WATCHED: u32 = 1 << 5;
 /// The task has left the pool that accepted it, without running.
 const RELEASED: u32 = 1 << 6;
-const REMAINS_SHIFT: u32 = 7;
+/// The task's own pool has accepted it after all, though not from the call that made the handle.
+const HOME: u32 = 1 << 7;
+const REMAINS_SHIFT: u32 = 8;
 
 /// What stays behind in a pool when a handle claims its own task, to cancel it or to run it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,9 +78,14 @@ impl Snapshot {
         !self.has(CLAIMED | RELEASED)
     }
 
-    pub(super) fn remains(self) -> Remains {
-        [Remains::Unnoticed, Remains::HoldingPlace, Remains::Vacated]
-            [(self.0 >> REMAINS_SHIFT) as usize]
+    pub(super) fn has_come_home(self) -> bool {
+        self.has(HOME)
+    }
+
+    /// `None` while the job is unclaimed.
+    pub(super) fn remains(self) -> Option<Remains> {
+        let kinds = [Remains::Unnoticed, Remains::HoldingPlace, Remains::Vacated];
+        self.is_claimed().then(|| kinds[(self.0 >> REMAINS_SHIFT) as usize])
     }
 
     pub(super) fn verdict(self) -> Verdict {
@@ -139,6 +146,10 @@ impl State {
 
     pub(super) fn release(&self) -> Snapshot {
         Snapshot(self.0.fetch_or(RELEASED, Relaxed))
+    }
+
+    pub(super) fn come_home(&self) {
+        self.0.fetch_or(HOME, Relaxed);
     }
 
     pub(super) fn settle(&self) -> Snapshot {

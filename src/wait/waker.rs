@@ -44,11 +44,11 @@ impl WakerCell {
                 return false;
             }
             let registered = self.register(Some(Waiter::Thread(thread::current())));
-            if done() {
-                break;
-            }
+            let nap_end = (!registered).then(|| Deadline::after(NAP));
             // User code shares the thread's park token, so a return from here means nothing.
-            if registered { deadline } else { deadline.min(Deadline::after(NAP)) }.park();
+            if !done() {
+                deadline.min(nap_end.unwrap_or(Deadline::Never)).park();
+            }
         }
         true
     }
@@ -57,6 +57,7 @@ impl WakerCell {
     pub(crate) fn poll_until(&self, cx: &Context<'_>, done: impl Fn() -> bool) -> Poll<()> {
         let registered = self.register(Some(Waiter::Task(cx.waker().clone())));
         if done() {
+            self.clear();
             return Poll::Ready(());
         }
         if !registered {
@@ -65,9 +66,10 @@ impl WakerCell {
         Poll::Pending
     }
 
-    /// Lets go of the waiter, so that an async task that has lost interest can be freed.
+    /// Lets go of the waiter, so that an async task that has lost interest can be freed, and
+    /// its waker's destructor does not run on a worker.
     pub(crate) fn clear(&self) {
-        self.register(None);
+        swallow(|| _ = self.register(None));
     }
 
     pub(crate) fn wake(&self) {

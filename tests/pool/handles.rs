@@ -187,6 +187,31 @@ fn recursive_joins_finish_on_small_pools() {
 }
 
 #[test]
+fn joins_behind_a_waiting_task_leave_room_and_keep_the_order() {
+    let (pool, log) = (sized(1, 1, 4).build().unwrap(), Log::new());
+    let (handle, inner_log) = (pool.handle(), log.clone());
+    let parent = move || {
+        for id in 0..3 {
+            handle.execute(inner_log.task(id)).unwrap();
+            (0..1000).for_each(|_| handle.submit(|| ()).unwrap().join().unwrap());
+        }
+        handle.stats().queued
+    };
+    assert_eq!(pool.submit(parent).unwrap().join(), Ok(3));
+    pool.wait_idle();
+    assert_eq!(log.take(), [0, 1, 2]);
+}
+
+#[test]
+fn a_destructor_may_wait_for_the_place_of_its_cancelled_task() {
+    let (pool, _gate) = held_worker(1, WhenFull::Wait);
+    let handle = pool.handle();
+    let capture = OnDrop(move || handle.execute(|| ()).unwrap());
+    assert!(pool.submit(move || drop(capture)).unwrap().cancel());
+    assert_eq!(pool.stats().queued, 1);
+}
+
+#[test]
 fn tasks_that_park_and_unpark_do_not_confuse_a_worker() {
     let pool = sized(1, 1, 1).idle(ctlpool::Idle::Park).build().unwrap();
     for _ in 0..1000 {

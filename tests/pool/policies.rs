@@ -181,6 +181,37 @@ fn a_forwarded_task_keeps_its_handle_and_its_type() {
 }
 
 #[test]
+fn a_task_that_a_policy_puts_back_can_be_joined_inline() {
+    let in_the_way = Log::<ctlpool::TaskHandle<()>>::new();
+    let to_cancel = in_the_way.clone();
+    let make_room = WhenFull::custom(move |task, pool| {
+        assert!(to_cancel.take()[0].cancel());
+        pool.try_execute(task).map_err(Rejected::into_inner)
+    });
+    let pool = sized(1, 1, 1).when_full(make_room).build().unwrap();
+    let handle = pool.handle();
+    let parent = pool.submit(move || {
+        in_the_way.push(handle.submit(|| ()).unwrap());
+        handle.submit(|| 7).unwrap().join()
+    });
+    assert_eq!(parent.unwrap().join(), Ok(Ok(7)));
+}
+
+#[test]
+fn waiting_submitters_get_the_places_of_dead_entries_that_reach_the_head() {
+    let ((pool, first), long) = (held_worker(2, WhenFull::Wait), Gate::new());
+    pool.execute(long.task()).unwrap();
+    (0..3).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));
+    let ledger = Ledger::new();
+    thread::scope(|scope| {
+        (0..2).for_each(|_| drop(scope.spawn(|| pool.execute(ledger.task()).unwrap())));
+        eventually("both are submitting", || ledger.alive() == 2);
+        first.open();
+    });
+    assert_eq!(ledger.ran(), 0);
+}
+
+#[test]
 fn a_policy_that_refuses_with_another_task_has_kept_the_new_one() {
     let kept = Log::<Task>::new();
     let shelf = kept.clone();

@@ -257,6 +257,39 @@ fn a_thread_that_is_slow_to_exit_does_not_make_the_later_ones_pile_up() {
 }
 
 #[test]
+fn surplus_workers_retire_while_another_is_deep_in_joins() {
+    fn nest(pool: ctlpool::PoolHandle, depth: u32, wait: impl FnOnce() + Send + 'static) {
+        let handle = pool.clone();
+        if depth == 0 {
+            wait()
+        } else {
+            pool.submit(move || nest(handle, depth - 1, wait)).unwrap().join().unwrap()
+        }
+    }
+    let builder = sized(1, 4, 4).growth(Growth::ThreadsFirst).keep_alive(Duration::from_millis(5));
+    let (pool, deep) = (builder.build().unwrap(), Gate::new());
+    let (others, handle, wait) = (Gate::holding(&pool, 3), pool.handle(), deep.task());
+    pool.execute(|| nest(handle, 3, wait)).unwrap();
+    deep.await_arrivals(1);
+    others.open();
+    eventually("the surplus has retired", || pool.stats().threads == 1);
+}
+
+#[test]
+fn an_index_is_not_reused_before_its_stop_hook_has_run() {
+    let (indices, stopping) = (Log::new(), Gate::new());
+    let wait = stopping.task();
+    let builder = sized(0, 1, 0).keep_alive(Duration::ZERO).on_thread_start(indices.hook());
+    let pool = builder.on_thread_stop(move |_| wait()).build().unwrap();
+    for arrivals in 1..=2 {
+        pool.execute(|| ()).unwrap();
+        stopping.await_arrivals(arrivals);
+    }
+    stopping.open();
+    assert_eq!(indices.take(), [0, 1]);
+}
+
+#[test]
 fn any_duration_is_safe() {
     for limit in
         [Duration::ZERO, Duration::from_nanos(1), Duration::from_secs(u64::MAX / 4), Duration::MAX]

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::harness::{Gate, Log, Probe, asleep, bounded, finish, sized, spawn, unexplored};
-use crate::pool::{Growth, RejectReason, ThreadPool, WhenFull};
+use crate::pool::{Growth, PoolHandle, RejectReason, ThreadPool, WhenFull};
 use crate::task::TaskError;
 
 /// Offers a task from each of two threads. Those that are taken wait at the gate.
@@ -147,15 +147,38 @@ fn a_waiting_submitter_gets_the_place_of_a_task_that_finishes() {
 }
 
 #[test]
-fn two_waiting_submitters_get_the_places_of_two_cancelled_tasks() {
+fn a_waiting_submitter_gets_the_place_of_a_dead_entry_that_reaches_the_head() {
+    bounded(|| {
+        let pool = sized(1, 1, 2).when_full(WhenFull::Wait).build().unwrap();
+        let (first, long) = (Gate::holding(&pool), Gate::default());
+        unexplored(|| {
+            pool.execute(long.task()).unwrap();
+            (0..3).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));
+        });
+        first.open();
+        (0..2).for_each(|_| pool.execute(|| ()).unwrap());
+        expect(pool, &long, 1, 4);
+    });
+}
+
+#[test]
+fn a_place_reaches_a_sleeping_submitter_past_one_that_is_arriving() {
     bounded(|| {
         let pool = sized(1, 1, 2).when_full(WhenFull::Wait).build().unwrap();
         let gate = Gate::holding(&pool);
-        let queued = unexplored(|| [(); 2].map(|()| pool.submit(|| ()).unwrap()));
-        let waiters =
-            [pool.handle(), pool.handle()].map(|pool| spawn(move || pool.execute(|| ()).unwrap()));
-        assert!(queued.iter().all(|task| task.cancel()));
-        waiters.into_iter().for_each(|waiter| waiter.join().unwrap());
+        let submitter = |pool: PoolHandle| spawn(move || pool.execute(|| ()).unwrap());
+        let ([first, second], asleep) = unexplored(|| {
+            let queued = [(); 2].map(|()| pool.submit(|| ()).unwrap());
+            let asleep = submitter(pool.handle());
+            loom::thread::yield_now();
+            (queued, asleep)
+        });
+        let arriving = submitter(pool.handle());
+        assert!(first.cancel());
+        unexplored(|| {
+            assert!(second.cancel());
+            [asleep, arriving].into_iter().for_each(|waiter| waiter.join().unwrap());
+        });
         expect(pool, &gate, 1, 3);
     });
 }

@@ -1,13 +1,14 @@
 //! Join, cancel and drop, against a run: promises 1, 8 and 10.
 
 use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::harness::{
     Gate, Log, Probe, asleep, block_on, bounded, exhaustively, finish, sized, spawn, unexplored,
     with_extra_preemptions,
 };
-use crate::pool::{ThreadPool, WhenFull};
+use crate::pool::{Builder, ThreadPool, WhenFull};
 use crate::sync::thread::time_out_from_now_on;
 use crate::task::{Task, TaskError, TaskHandle};
 
@@ -157,6 +158,68 @@ fn two_cancels_leave_no_dead_entry_to_hold_a_place() {
             gate.open();
         });
         expect_all_places_free(pool, 3);
+    });
+}
+
+/// A pool whose first worker, once the gate opens, joins a task that is queued behind `waiting`.
+fn about_to_compact(
+    builder: Builder,
+    waiting: impl FnOnce() + Send + 'static,
+    then: Gate,
+) -> (ThreadPool, Gate, Option<Gate>) {
+    unexplored(|| {
+        let pool = builder.build().unwrap();
+        let (gate, handle, child) =
+            (Gate::default(), pool.handle(), Arc::new(Mutex::new(None::<TaskHandle<()>>)));
+        let (wait, to_join) = (gate.task(), child.clone());
+        pool.execute(move || {
+            wait();
+            let child = to_join.lock().unwrap().take();
+            let _ = child.unwrap().join();
+            then.wait();
+        })
+        .unwrap();
+        let other_worker =
+            (pool.prestart_core_threads().unwrap() > 0).then(|| Gate::holding(&pool));
+        handle.execute(waiting).unwrap();
+        *child.lock().unwrap() = Some(handle.submit(|| ()).unwrap());
+        (pool, gate, other_worker)
+    })
+}
+
+#[test]
+fn a_compaction_hides_no_task_from_another_worker() {
+    for shut_down in [false, true] {
+        bounded(move || {
+            let (ran, hold) = (Gate::default(), Gate::default());
+            let (pool, joiner, other) =
+                about_to_compact(sized(2, 2, 2), ran.opener(), hold.clone());
+            joiner.open();
+            other.unwrap().open();
+            if shut_down {
+                pool.shutdown();
+            }
+            ran.wait();
+            unexplored(|| {
+                hold.open();
+                drop(pool)
+            });
+        });
+    }
+}
+
+#[test]
+fn a_compaction_hides_no_task_from_shutdown_now() {
+    bounded(|| {
+        let (probe, hold) = (Probe::new(), Gate::default());
+        let (pool, joiner, _) = about_to_compact(sized(1, 1, 2), probe.task(), hold.clone());
+        joiner.open();
+        pool.shutdown_now().into_iter().for_each(Task::run);
+        assert!(probe.ran());
+        unexplored(|| {
+            hold.open();
+            drop(pool)
+        });
     });
 }
 

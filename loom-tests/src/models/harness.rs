@@ -13,7 +13,10 @@ pub(super) use loom::thread::spawn;
 use crate::pool::{Builder, Queue, ThreadPool};
 use crate::sync::{Flag, Instant, UnsafeCell};
 
-std::thread_local!(static PANICKED: Cell<bool> = const { Cell::new(false) });
+std::thread_local! {
+    static PANICKED: Cell<bool> = const { Cell::new(false) };
+    static UNEXPLORED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Tries every schedule.
 pub(super) fn exhaustively(model: impl Fn() + Send + Sync + 'static) {
@@ -60,9 +63,13 @@ fn run(preemption_bound: Option<usize>, model: impl Fn() + Send + Sync + 'static
 
 /// Runs a part of a model in one schedule only: a set-up or an ending that other models cover.
 pub(super) fn unexplored<R>(part: impl FnOnce() -> R) -> R {
+    if UNEXPLORED.replace(true) {
+        return part();
+    }
     loom::stop_exploring();
     let result = part();
     loom::explore();
+    UNEXPLORED.set(false);
     result
 }
 

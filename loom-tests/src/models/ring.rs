@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::harness::{Log, Probe, exhaustively, spawn, with_extra_preemptions};
-use crate::queue::{NoTask, Ring};
+use crate::queue::ring::{NoTask, Ring};
 use crate::task::{Job, Offer, RawTask, Spot};
 
 fn ring() -> Arc<Ring> {

@@ -114,7 +114,7 @@ fn the_pool_terminates_once_after_every_stop_hook() {
             builder.on_terminated(move || count_end.add(stopped.iter().map(Plain::get).sum())),
         );
         let handle = pool.detach();
-        handle.shutdown();
+        unexplored(|| handle.shutdown());
         block_on(handle.terminated());
         assert_eq!((ends.get(), handle.state()), (2, RunState::Terminated));
     });

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::task::{Context, Wake};
 use std::time::Duration;
 
 use super::harness::{Plain, block_on, exhaustively, spawn, unexplored, with_extra_preemptions};
@@ -42,6 +43,27 @@ fn a_waker_cell_loses_no_wake() {
             }
         });
         assert!(shared.0.block_until(Deadline::Never, || shared.1.load(Relaxed) == 2));
+    });
+}
+
+#[test]
+fn a_poll_that_is_ready_leaves_no_waker_behind() {
+    struct Unused;
+    impl Wake for Unused {
+        fn wake(self: Arc<Self>) {}
+    }
+    exhaustively(|| {
+        let (shared, waker) = (Arc::new((WakerCell::new(), AtomicU32::new(0))), Arc::new(Unused));
+        let other = shared.clone();
+        let other = spawn(move || {
+            other.1.store(1, Relaxed);
+            other.0.wake();
+        });
+        let poll = shared.0.poll_until(&Context::from_waker(&waker.clone().into()), || {
+            shared.1.load(Relaxed) == 1
+        });
+        other.join().unwrap();
+        assert!(poll.is_pending() || Arc::strong_count(&waker) == 1);
     });
 }
 

@@ -44,6 +44,28 @@ fn two_tasks_get_two_workers() {
 }
 
 #[test]
+fn two_tasks_get_two_workers_though_one_is_falling_asleep() {
+    bounded(|| {
+        let pool = asleep(sized(2, 2, 1));
+        let (gate, second_ran, first_ran) =
+            (Gate::holding(&pool), Gate::default(), Gate::default());
+        let (handle, wait, done) = (pool.handle(), second_ran.task(), first_ran.opener());
+        gate.open();
+        spawn(move || {
+            handle
+                .execute(move || {
+                    wait();
+                    done()
+                })
+                .unwrap();
+            handle.execute(second_ran.opener()).unwrap();
+        });
+        first_ran.wait();
+        finish(pool);
+    });
+}
+
+#[test]
 fn two_submitters_wake_two_workers() {
     bounded(|| {
         let pool = asleep(sized(2, 2, 0));

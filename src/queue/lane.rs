@@ -1,0 +1,100 @@
+//! A ring whose dead entries can be cleared from behind live ones.
+//!
+//! In a recursion of submits and joins, the first task stays at the head while millions die behind
+//! it. A ring cannot drop those. So the few live tasks move out, in order, to a ring that is served
+//! first. There are two such rings, used in turn, since tasks go on to die there as well.
+
+use std::iter;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::ring::{NoTask, Ring};
+use super::segment::Popped;
+use crate::once_box::OnceBox;
+use crate::sync::AtomicU32;
+use crate::task::{Offer, RawTask, Spot};
+
+struct Sidings {
+    rings: [Ring; 2],
+    /// Which ring has the older tasks.
+    ahead: AtomicU32,
+}
+
+impl Sidings {
+    fn in_order(&self) -> [&Ring; 2] {
+        let ahead = self.ahead.load(Relaxed) as usize;
+        [&self.rings[ahead], &self.rings[1 - ahead]]
+    }
+
+    #[inline(never)]
+    fn pop(&self) -> Option<Popped<'_>> {
+        self.in_order().into_iter().find_map(|ring| ring.pop().ok())
+    }
+}
+
+/// A first-in, first-out queue. Except for `compact`, its methods are those of [`Ring`].
+pub(crate) struct Lane {
+    main: Ring,
+    sidings: OnceBox<Sidings>,
+}
+
+impl Lane {
+    pub(crate) fn with_room_for(tasks: usize) -> Self {
+        Self { main: Ring::with_room_for(tasks), sidings: OnceBox::new() }
+    }
+
+    #[inline]
+    pub(crate) fn push(&self, task: &mut Offer) -> bool {
+        self.main.push(task)
+    }
+
+    /// No `compact` may be running, or follow.
+    pub(crate) fn close(&self) {
+        self.main.close();
+    }
+
+    #[inline]
+    pub(crate) fn pop(&self) -> Result<Popped<'_>, NoTask> {
+        let sided = || self.sidings.get().and_then(Sidings::pop);
+        match sided().map_or_else(|| self.main.pop(), Ok) {
+            // The last tasks may have moved between the two looks.
+            Err(NoTask::Closed) => sided().ok_or(NoTask::Closed),
+            other => other,
+        }
+    }
+
+    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
+        self.main.pop_dead()
+    }
+
+    pub(crate) fn mark_dead(&self, spot: Spot) {
+        self.main.mark_dead(spot);
+    }
+
+    pub(crate) fn survey(&self) {
+        self.main.survey();
+    }
+
+    #[inline]
+    pub(crate) fn has_news(&self) -> bool {
+        self.main.has_news()
+            || self.sidings.get().is_some_and(|sidings| sidings.rings.iter().any(Ring::has_news))
+    }
+
+    /// Passes the first `entries` through `keep`, and leaves those that it returns first in line.
+    ///
+    /// One thread at a time may call this. It has one task in hand at any moment, which a pop may
+    /// overtake or miss, so it must afterwards wake consumers as a producer would.
+    pub(crate) fn compact(&self, entries: usize, keep: impl FnMut(RawTask) -> Option<RawTask>) {
+        let sidings = self.sidings.get_or_init(|| Sidings {
+            rings: [(); 2].map(|()| Ring::with_room_for(0)),
+            ahead: AtomicU32::new(0),
+        });
+        let [old, new] = sidings.in_order();
+        sidings.ahead.store(1 - sidings.ahead.load(Relaxed), Relaxed);
+        let drain = |ring| iter::from_fn(move || Ring::pop(ring).ok().map(Popped::into_task));
+        for task in drain(old).chain(drain(&self.main).take(entries)).filter_map(keep) {
+            let taken = new.push(&mut Offer::new(task));
+            debug_assert!(taken, "sidings are never closed");
+        }
+    }
+}
