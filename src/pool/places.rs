@@ -99,15 +99,18 @@ impl Places {
     #[inline]
     fn reaches(&self, taken: u64, count: usize) -> bool {
         // Acquire: pairs with the store in `recount`, and so with `give_back`.
-        held(taken, self.intake.given_earlier.load(Acquire)) >= count
-            && held(taken, self.recount()) >= count
+        let earlier = self.intake.given_earlier.load(Acquire);
+        held(taken, earlier) >= count && held(taken, self.recount(earlier)) >= count
     }
 
     #[inline(never)]
-    fn recount(&self) -> u64 {
+    fn recount(&self, earlier: u64) -> u64 {
         let given = self.given();
-        // Release: pairs with `reaches`.
-        self.intake.given_earlier.store(given, Release);
+        // Submitters that a full pool turns away then share this line, and do not fight over it.
+        if given != earlier {
+            // Release: pairs with `reaches`.
+            self.intake.given_earlier.store(given, Release);
+        }
         given
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::harness::{Gate, Log, Probe, asleep, bounded, finish, sized, spawn, unexplored};
-use crate::pool::{Builder, Idle};
-use crate::sync::thread::time_out_from_now_on;
+use crate::pool::{Builder, Idle, ThreadPool};
+use crate::sync::thread::{time_out_from_now_on, yield_now};
 
 /// The keep-alive runs out for the worker with this index, and for no other.
 fn expiring(builder: Builder, index: usize) -> Builder {
@@ -26,20 +26,39 @@ fn a_worker_that_is_falling_asleep_gets_the_task() {
     });
 }
 
+/// Two tasks that must be running at the same time.
+#[derive(Default)]
+struct Meeting {
+    arrivals: [Gate; 2],
+    end: Gate,
+}
+
+impl Meeting {
+    fn tasks(&self) -> [impl FnOnce() + Send + use<>; 2] {
+        self.arrivals.each_ref().map(|arrived| {
+            let (arrive, wait) = (arrived.opener(), self.end.task());
+            move || {
+                arrive();
+                wait();
+            }
+        })
+    }
+
+    fn must_happen(&self, pool: ThreadPool) {
+        unexplored(|| {
+            self.arrivals.iter().for_each(Gate::wait);
+            self.end.open();
+            drop(pool);
+        });
+    }
+}
+
 #[test]
 fn two_tasks_get_two_workers() {
     bounded(|| {
-        let (pool, second_ran, first_ran) =
-            (asleep(sized(2, 2, 0)), Gate::default(), Gate::default());
-        let (wait, done) = (second_ran.task(), first_ran.opener());
-        pool.execute(move || {
-            wait();
-            done()
-        })
-        .unwrap();
-        pool.execute(second_ran.opener()).unwrap();
-        first_ran.wait();
-        finish(pool);
+        let (pool, meeting) = (asleep(sized(2, 2, 0)), Meeting::default());
+        meeting.tasks().into_iter().for_each(|task| pool.execute(task).unwrap());
+        meeting.must_happen(pool);
     });
 }
 
@@ -47,44 +66,27 @@ fn two_tasks_get_two_workers() {
 fn two_tasks_get_two_workers_though_one_is_falling_asleep() {
     bounded(|| {
         let pool = asleep(sized(2, 2, 1));
-        let (gate, second_ran, first_ran) =
-            (Gate::holding(&pool), Gate::default(), Gate::default());
-        let (handle, wait, done) = (pool.handle(), second_ran.task(), first_ran.opener());
+        let (gate, meeting) = (Gate::holding(&pool), Meeting::default());
         gate.open();
-        spawn(move || {
-            handle
-                .execute(move || {
-                    wait();
-                    done()
-                })
-                .unwrap();
-            handle.execute(second_ran.opener()).unwrap();
-        });
-        first_ran.wait();
-        finish(pool);
+        for task in meeting.tasks() {
+            // A switch that the bound does not count. This race takes four.
+            yield_now();
+            pool.execute(task).unwrap();
+        }
+        meeting.must_happen(pool);
     });
 }
 
 #[test]
 fn two_submitters_wake_two_workers() {
     bounded(|| {
-        let pool = asleep(sized(2, 2, 0));
-        let (hold, arrivals) = (Gate::default(), [Gate::default(), Gate::default()]);
-        let [first, second] = arrivals.each_ref().map(|arrived| {
-            let (arrive, wait) = (arrived.opener(), hold.task());
-            move || {
-                arrive();
-                wait()
-            }
-        });
-        let handle = pool.handle();
-        spawn(move || handle.execute(first).unwrap());
+        let (pool, meeting) = (asleep(sized(2, 2, 0)), Meeting::default());
+        let ([first, second], handle) = (meeting.tasks(), pool.handle());
+        let other = spawn(move || handle.execute(first).unwrap());
+        yield_now();
         pool.execute(second).unwrap();
-        arrivals.iter().for_each(Gate::wait);
-        unexplored(|| {
-            hold.open();
-            drop(pool)
-        });
+        unexplored(|| other.join().unwrap());
+        meeting.must_happen(pool);
     });
 }
 
@@ -124,15 +126,16 @@ fn a_retiring_worker_does_not_leave_a_task_to_one_that_sleeps() {
         unexplored(|| {
             lasting.open();
             while pool.stats().active > 1 {
-                loom::thread::yield_now();
+                yield_now();
             }
         });
         expiring.open();
-        let (handle, ran) = (pool.handle(), Gate::default());
-        // From another thread, which loom is free to start at any point of the retirement.
-        let task = ran.opener();
-        spawn(move || handle.execute(task).unwrap());
-        ran.wait();
+        let ran = Gate::default();
+        // One yield takes the worker to its timed wait, and the other past the time-out.
+        yield_now();
+        yield_now();
+        pool.execute(ran.opener()).unwrap();
+        unexplored(|| ran.wait());
         finish(pool);
     });
 }
