@@ -7,7 +7,7 @@ mod harness;
 
 use harness::{Case, Setup, all_cases, median};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 11;
 
 fn race(case: &Case) {
     let nanos_each = |(_, setup): &(_, Setup)| {

@@ -24,7 +24,7 @@ WORK = ROOT / "target" / "mutants"
 NOTES = tomllib.loads((ROOT / "scripts" / "mutants.toml").read_text())
 
 WEAKER = {"Acquire": ["Relaxed"], "Release": ["Relaxed"], "AcqRel": ["Acquire", "Release"]}
-SITE = re.compile(r"\b(Acquire|Release|AcqRel)\b|\bfence(?:_after_rmw\(\)|\(SeqCst\))")
+SITE = re.compile(r"\bfence(?:_after_rmw\(\)|\(\w+\))|\b(Acquire|Release|AcqRel)\b")
 
 # Also reports each switch that a model reaches, so that the other models can be skipped.
 SWITCH = """

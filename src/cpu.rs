@@ -33,6 +33,13 @@ impl Cpus {
     }
 }
 
+/// Asks that this thread's timed sleeps end on time. By default Linux may add 50 µs to each.
+pub(crate) fn sharpen_timers() {
+    #[cfg(target_os = "linux")]
+    // A refusal costs only precision.
+    let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
+}
+
 /// Starts to fetch the cache line of `target`, for writing.
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]

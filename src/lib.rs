@@ -30,17 +30,24 @@
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
+mod bulk;
 mod cpu;
 mod once_box;
 mod pool;
 mod queue;
+mod schedule;
+mod scope;
 mod sync;
 mod task;
 mod unwind;
 mod wait;
 
+pub use bulk::{Completions, InvokeError};
 pub use pool::{
-    BuildError, Builder, CustomPolicy, Growth, Idle, Leftovers, NewThread, PoolHandle, Queue,
-    RejectReason, Rejected, RunState, Stats, SubmitError, ThreadPool, WhenFull, should_stop,
+    BuildError, Builder, Config, CustomPolicy, Growth, Idle, Leftovers, NewThread, PoolHandle,
+    Queue, RejectReason, Rejected, RunState, Stats, SubmitError, TaskOptions, ThreadPool, WhenFull,
+    should_stop,
 };
+pub use schedule::{PeriodicHandle, Scheduler};
+pub use scope::Scope;
 pub use task::{Job, Panic, Task, TaskError, TaskHandle, is_stored_inline};

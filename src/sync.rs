@@ -5,12 +5,29 @@
 
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
-pub(crate) use std::sync::{Mutex, MutexGuard};
+pub(crate) use std::sync::{Mutex, MutexGuard, RwLock};
 pub(crate) use std::time::Instant;
 pub(crate) use std::{thread, thread_local};
 
+pub(crate) use crossbeam_deque as deque;
+
 /// An atomic that no protocol depends on: a statistic, or a source of names. Models skip it.
 pub(crate) type Counter = AtomicU64;
+
+/// An atomic that only a reconfiguration writes.
+pub(crate) type Setting = AtomicU64;
+
+/// No lock here guards an invariant that a panic can break, so poison would tell of nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A fixed moment, no later than the first call.
+#[inline]
+pub(crate) fn epoch() -> Instant {
+    static EPOCH: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
+    *EPOCH
+}
 
 /// Whether a model checker is behind the door.
 pub(crate) const IS_MODEL: bool = false;

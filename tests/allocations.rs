@@ -148,6 +148,33 @@ fn a_recursion_of_joins_needs_memory_only_for_its_depth() {
 }
 
 #[test]
+fn priorities_and_expiry_allocate_nothing() {
+    let account = open_account!();
+    let builder = Builder::fixed(2).queue(Queue::priority(4, 1000)).expires_in(Duration::MAX);
+    let pool = account.pool(builder.prestart(true));
+    let execute =
+        |id: u32| pool.task().priority(id as u8 % 4).execute(task_holding([id; 10])).unwrap();
+    assert_eq!(account.allocations_in(|| (0..20_000).for_each(execute)), 0);
+}
+
+#[test]
+fn cancelled_timers_free_their_captures_and_keep_memory_flat() {
+    let account = open_account!();
+    let timers = ctlpool::Scheduler::with_threads(1).unwrap();
+    let schedule =
+        || timers.schedule(Duration::from_secs(3600), task_holding([0u8; 4096])).unwrap();
+    schedule().cancel();
+    let (bytes, ()) =
+        account.bytes_kept_by(|| (0..100_000).for_each(|_| assert!(schedule().cancel())));
+    assert_eq!(bytes, 0);
+
+    let cancel_together =
+        || (0..10_000).map(|_| schedule()).collect::<Vec<_>>().iter().all(|task| task.cancel());
+    assert!(cancel_together());
+    assert_eq!((account.bytes_kept_by(cancel_together), timers.pending()), ((0, true), 0));
+}
+
+#[test]
 fn cancelling_keeps_memory_flat() {
     let account = open_account!();
     let (pool, _gate) = held_worker(4, WhenFull::Reject);

@@ -13,7 +13,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, io, mem, thread};
 
-use ctlpool::{Growth, Job, PoolHandle, Queue, TaskError, TaskHandle, ThreadPool, WhenFull};
+use ctlpool::{
+    Completions, Growth, Job, PoolHandle, Queue, Scheduler, Scope, TaskError, TaskHandle,
+    ThreadPool, WhenFull,
+};
 use fastrand::Rng;
 use support::{IDLE_STRATEGIES, PATIENCE, fail, queues_and_policies, sized};
 
@@ -90,6 +93,17 @@ fn produce(pool: &PoolHandle, tasks: u64, time: Duration, mut random: Rng) -> Se
         let taken = match random.u8(..16) {
             0 => pool.submit(job).map(|handle| handles.push(handle)).is_ok(),
             1 => pool.try_execute(job).is_ok(),
+            2 => {
+                let options = pool.task().priority(random.u8(..3)).key(random.u8(..));
+                let expires_in = Duration::from_micros(random.u64(..500));
+                options
+                    .expires_in(expires_in)
+                    .submit(job)
+                    .map(|handle| handles.push(handle))
+                    .is_ok()
+            }
+            3 if random.u8(..16) == 0 => pollster::block_on(pool.execute_async(job)).is_ok(),
+            4 => pool.execute_all([job]).is_ok(),
             _ => pool.execute(job).is_ok(),
         };
         *(if taken { &mut seen.taken } else { &mut seen.refused }) += 1;
@@ -126,6 +140,57 @@ fn random_pool(
         .unwrap()
 }
 
+/// Some of these are refused, and must then change nothing.
+fn reconfigure(pool: &PoolHandle, most_workers: usize, random: &mut Rng) {
+    let _ = pool.reconfigure(|config| {
+        config.max_threads = random.usize(1..=most_workers);
+        config.core_threads = random.usize(..=config.max_threads);
+        config.idle = random.choice(IDLE_STRATEGIES).unwrap();
+        config.keep_alive = Duration::from_micros(random.u64(..1000));
+        if random.bool() {
+            config.queue = Queue::bounded(random.usize(..200));
+        }
+    });
+}
+
+/// Timers, scopes and bulk calls at once, on one pool. Returns how many tasks they ran.
+fn layers(pool: &PoolHandle, random: &mut Rng) -> u64 {
+    fn tree<'env>(scope: &Scope<'env>, depth: u32, leaves: &'env AtomicU64) {
+        match depth.checked_sub(1) {
+            Some(below) => {
+                (0..2).for_each(|_| scope.spawn(move |scope| tree(scope, below, leaves)))
+            }
+            None => _ = leaves.fetch_add(1, Relaxed),
+        }
+    }
+    let (timers, ticks) = (Scheduler::new(pool.clone()), Arc::new(AtomicU64::new(0)));
+    let count = ticks.clone();
+    let tick = move || _ = count.fetch_add(1, Relaxed);
+    let periodic =
+        timers.schedule_at_fixed_rate(Duration::ZERO, Duration::from_micros(50), tick).unwrap();
+    let schedule =
+        |id| timers.schedule(Duration::from_micros(random.u64(..2000)), move || id).unwrap();
+    let timed: Vec<_> = (0..500).map(schedule).collect();
+
+    let (depth, leaves) = (random.u32(..14), AtomicU64::new(0));
+    pool.scope(|scope| tree(scope, depth, &leaves));
+    assert_eq!(leaves.into_inner(), 1 << depth);
+    let cancelled: Vec<_> = timed.iter().map(|task| random.bool() && task.cancel()).collect();
+    assert!(
+        pool.invoke_all((0..200).map(|id| move || id)).unwrap().into_iter().eq((0..200).map(Ok))
+    );
+    assert!(pool.invoke_any((0..20).map(|id| move || id)).unwrap() < 20);
+    for (id, outcome) in Completions::from_iter(timed) {
+        assert_eq!(outcome, if cancelled[id] { Err(TaskError::Cancelled) } else { Ok(id) });
+    }
+
+    drop(timers);
+    pool.wait_idle();
+    assert_eq!((periodic.runs(), periodic.is_finished()), (ticks.load(Relaxed), true));
+    assert_eq!(Arc::strong_count(&ticks), 1);
+    (2 << depth) + 700
+}
+
 fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
     let mut random = Rng::with_seed(seed);
     let cpus = machine::use_cpus(1 + random.usize(..2));
@@ -144,6 +209,12 @@ fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
             scope.spawn(move || produce(pool, share, TIME_PER_ROUND, random))
         };
         let mut producers: Vec<_> = (0..producers).map(start).collect();
+        if seed.is_multiple_of(3) {
+            support::eventually("the producers finish", || {
+                reconfigure(pool, workers, &mut random);
+                closes || producers.iter().all(thread::ScopedJoinHandle::is_finished)
+            });
+        }
         if closes {
             // In the midst of the traffic, once one more producer has done its smaller share.
             let random = random.fork();
@@ -183,8 +254,12 @@ fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
     assert!(stats.largest_threads <= workers && ran >= stats.completed + stats.caller_ran);
 
     // A panic on the caller is counted twice.
-    let ended =
-        stats.completed + stats.panicked + stats.cancelled + stats.discarded + stats.caller_ran;
+    let ended = stats.completed
+        + stats.panicked
+        + stats.cancelled
+        + stats.expired
+        + stats.discarded
+        + stats.caller_ran;
     let twice = ended + returned_by_stop - total(|seen| seen.taken);
     assert!(twice <= stats.panicked.min(stats.caller_ran), "{stats:?}");
     total(|seen| seen.taken)
@@ -241,7 +316,7 @@ fn main() {
     let bytes_in_use = || counting::COMMON.bytes.load(Relaxed);
     let bytes = bytes_in_use();
     let (start, threads) = (Instant::now(), machine::threads());
-    let (mut tasks, mut seed) = (0, first_seed);
+    let (mut tasks, mut seed, mut most_kept) = (0, first_seed, 0);
     while tasks < goal || seed - first_seed < settings.len() as u64 {
         let setting = settings[seed as usize % settings.len()].clone();
         let blame =
@@ -249,11 +324,18 @@ fn main() {
         tasks += round(seed, setting);
         tasks +=
             produce(&veteran, TASKS_PER_ROUND, TIME_PER_ROUND / 20, Rng::with_seed(seed)).taken;
+        tasks += layers(&veteran, &mut Rng::with_seed(seed));
         // The kernel lists a joined thread for a moment longer.
         support::eventually("the round's threads are gone", || machine::threads() == threads);
-        assert!(bytes_in_use() - bytes < 4096, "{} bytes were not freed", bytes_in_use() - bytes);
+        most_kept = most_kept.max(bytes_in_use() - bytes);
+        // crossbeam-deque frees its buffers a little later.
+        assert!(most_kept < 1 << 20, "{most_kept} bytes were not freed");
         drop(blame);
         seed += 1;
     }
-    println!("soak: {tasks} tasks taken in {} rounds, {:.0?}", seed - first_seed, start.elapsed());
+    println!(
+        "soak: {tasks} tasks taken in {} rounds, {:.0?}; at most {most_kept} bytes kept between them",
+        seed - first_seed,
+        start.elapsed()
+    );
 }

@@ -24,6 +24,13 @@ pub fn finish() {
     OWN_COUNT.with(|count| count.store(count.load(Relaxed) + 1, Release));
 }
 
+pub fn small_task(id: u64) -> impl FnOnce() + Send + 'static {
+    move || {
+        std::hint::black_box(id);
+        finish();
+    }
+}
+
 fn total() -> u64 {
     FINISHED.iter().map(|count| count.load(Acquire)).sum()
 }

@@ -31,7 +31,7 @@ fn the_ring_behaves_like_a_deque() {
                 dice if dice < push_share => {
                     let ran = ran.clone();
                     let mut offer = Offer::new(RawTask::new(move || ran.send(id).unwrap()));
-                    assert_eq!(ring.push(&mut offer), !closed, "seed {seed}");
+                    assert_eq!(ring.push(&mut offer, 0), !closed, "seed {seed}");
                     model.extend(offer.spot.map(|spot| Entry { id, spot, dead: false }));
                 }
                 90..95 if !model.is_empty() => {
@@ -51,7 +51,10 @@ fn the_ring_behaves_like_a_deque() {
                 _ => {
                     let end = if closed { NoTask::Closed } else { NoTask::Empty };
                     let expected = model.pop_front().map(|entry| entry.id).ok_or(end);
-                    assert!(ring.has_news() || expected == Err(NoTask::Empty), "seed {seed}");
+                    assert!(
+                        ring.look().is_ok() || ring.look().err() == expected.err(),
+                        "seed {seed}"
+                    );
                     assert_eq!(
                         ring.pop().map(|popped| id_of(popped.into_task())),
                         expected,

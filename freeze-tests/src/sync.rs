@@ -4,14 +4,15 @@
 mod shipped;
 
 use std::sync::atomic::Ordering;
-use std::sync::{LockResult, TryLockResult};
 
 pub(crate) use self::shipped::{
-    IS_MODEL, Instant, MutexGuard, UnsafeCell, fence, fence_after_rmw, scaled, thread_local,
+    IS_MODEL, Instant, Mutex, MutexGuard, RwLock, UnsafeCell, deque, epoch, fence, fence_after_rmw,
+    scaled, thread_local,
 };
 use crate::trap::{charge, step};
 
 pub(crate) type Counter = AtomicU64;
+pub(crate) type Setting = AtomicU64;
 
 pub(crate) fn spin_loop() {
     charge(|costs| &mut costs.spins);
@@ -67,24 +68,12 @@ macro_rules! atomic {
     };
 }
 atomic!(AtomicU32, u32, swap, fetch_or);
-atomic!(AtomicU64, u64, fetch_add, fetch_sub, fetch_or, fetch_and);
+atomic!(AtomicU64, u64, swap, fetch_add, fetch_sub, fetch_or, fetch_and);
 atomic!(AtomicPtr<T>, *mut T, swap);
 
-pub(crate) struct Mutex<T>(shipped::Mutex<T>);
-
-impl<T> Mutex<T> {
-    pub(crate) fn new(value: T) -> Self {
-        Self(shipped::Mutex::new(value))
-    }
-
-    pub(crate) fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
-        self.0.try_lock()
-    }
-
-    pub(crate) fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        charge(|costs| &mut costs.locks);
-        self.0.lock()
-    }
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    charge(|costs| &mut costs.locks);
+    shipped::lock(mutex)
 }
 
 pub(crate) mod thread {

@@ -3,6 +3,8 @@
 #![cfg(test)]
 #![allow(dead_code, unused_imports, reason = "no model needs the whole library")]
 
+#[path = "../../src/bulk/mod.rs"]
+mod bulk;
 #[path = "../../src/cpu.rs"]
 mod cpu;
 #[path = "../../src/once_box.rs"]
@@ -11,6 +13,10 @@ mod once_box;
 mod pool;
 #[path = "../../src/queue/mod.rs"]
 mod queue;
+#[path = "../../src/schedule/mod.rs"]
+mod schedule;
+#[path = "../../src/scope/mod.rs"]
+mod scope;
 #[path = "../../src/task/mod.rs"]
 mod task;
 #[path = "../../src/unwind.rs"]

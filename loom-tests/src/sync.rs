@@ -7,9 +7,20 @@ use std::time::Duration;
 pub(crate) use loom::cell::UnsafeCell;
 pub(crate) use loom::hint::spin_loop;
 pub(crate) use loom::sync::atomic::fence;
-pub(crate) use loom::sync::{Mutex, MutexGuard};
+pub(crate) use loom::sync::{Mutex, MutexGuard, RwLock};
 
 pub(crate) type Counter = std::sync::atomic::AtomicU64;
+
+/// Without a twin: its writer does not load it first, and its loads need not be tried in every order.
+pub(crate) type Setting = loom::sync::atomic::AtomicU64;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap()
+}
+
+pub(crate) fn epoch() -> Instant {
+    Instant(Duration::ZERO)
+}
 
 pub(crate) const IS_MODEL: bool = true;
 
@@ -131,6 +142,61 @@ impl Flag {
             raised = self.changed.wait(raised).unwrap();
         }
         raised
+    }
+}
+
+/// crossbeam-deque uses std's atomics, which loom cannot see. This has the same interface, and no
+/// more ordering than that promises: a task is handed over, but a length is only a hint.
+pub(crate) mod deque {
+    use std::collections::VecDeque;
+    use std::sync::Arc;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::{AtomicU32, Mutex, lock};
+
+    pub(crate) enum Steal<T> {
+        Empty,
+        Success(T),
+        Retry,
+    }
+
+    pub(crate) struct Stealer<T>(Arc<(Mutex<VecDeque<T>>, AtomicU32)>);
+
+    pub(crate) struct Worker<T>(Stealer<T>);
+
+    impl<T> Stealer<T> {
+        fn change<R>(&self, change: impl FnOnce(&mut VecDeque<T>) -> R) -> R {
+            let mut tasks = lock(&self.0.0);
+            let result = change(&mut tasks);
+            self.0.1.store(tasks.len() as u32, Relaxed);
+            result
+        }
+
+        pub(crate) fn is_empty(&self) -> bool {
+            self.0.1.load(Relaxed) == 0
+        }
+
+        pub(crate) fn steal_batch_and_pop(&self, _thief: &Worker<T>) -> Steal<T> {
+            self.change(VecDeque::pop_front).map_or(Steal::Empty, Steal::Success)
+        }
+    }
+
+    impl<T> Worker<T> {
+        pub(crate) fn new_lifo() -> Self {
+            Self(Stealer(Arc::new((Mutex::new(VecDeque::new()), AtomicU32::new(0)))))
+        }
+
+        pub(crate) fn stealer(&self) -> Stealer<T> {
+            Stealer(self.0.0.clone())
+        }
+
+        pub(crate) fn push(&self, task: T) {
+            self.0.change(|tasks| tasks.push_back(task));
+        }
+
+        pub(crate) fn pop(&self) -> Option<T> {
+            if self.0.is_empty() { None } else { self.0.change(VecDeque::pop_back) }
+        }
     }
 }
 

@@ -5,16 +5,17 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::build_error::{BuildError, require};
-use super::ctl::{Ctl, MAX_THREADS};
+use super::config::Config;
+use super::ctl::MAX_THREADS;
 use super::factory::NewThread;
 use super::hooks::Hooks;
 use super::insider::PoolId;
 use super::owner::ThreadPool;
 use super::policy::WhenFull;
-use super::settings::{Growth, Idle, Queue, QueueKind};
+use super::settings::{Growth, Idle, Queue};
 use super::shared::{PoolHandle, Settings, Shared};
 use crate::cpu::Cpus;
-use crate::queue::Lane;
+use crate::queue::{Order, TaskQueue};
 use crate::task::Panic;
 
 /// The largest queue that `prestart` allocates. Its ring takes 128 MiB.
@@ -36,6 +37,7 @@ pub struct Builder {
     when_full: WhenFull,
     growth: Growth,
     idle: Idle,
+    expires_in: Option<Duration>,
     prestart: bool,
     stack_size: Option<usize>,
     hooks: Hooks,
@@ -60,6 +62,7 @@ impl Builder {
             when_full: WhenFull::default(),
             growth: Growth::default(),
             idle: Idle::default(),
+            expires_in: None,
             prestart: false,
             stack_size: None,
             hooks: Hooks::default(),
@@ -142,11 +145,20 @@ impl Builder {
         self
     }
 
+    /// Limits the time that each task may wait in the queue. By default there is no limit.
+    ///
+    /// A task past its limit does not run, and its outcome is [`Expired`](crate::TaskError::Expired).
+    /// It leaves the pool when a worker gets to it, or at its limit if a thread is joining it.
+    pub fn expires_in(mut self, limit: Duration) -> Self {
+        self.expires_in = Some(limit);
+        self
+    }
+
     /// Makes `build` start the core threads, wait for their start hooks, and allocate and touch the
     /// queue, so that the first tasks pay for none of it.
     ///
     /// A bounded queue takes up to 256 bytes for each task of its capacity, which may be 1,000,000
-    /// at most. An unbounded one starts with the memory of the default queue.
+    /// at most; each priority level counts as a queue. An unbounded one starts with the memory of the default queue.
     pub fn prestart(mut self, prestart: bool) -> Self {
         self.prestart = prestart;
         self
@@ -234,29 +246,31 @@ impl Builder {
     /// A setting is out of range or at odds with another, or a prestarted thread failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let cpus = Cpus::of_this_thread();
-        let core = self.core_threads.or(self.max_threads).unwrap_or(cpus.count());
-        let max = self.max_threads.unwrap_or(core.max(1));
-        self.check_sizes(core, max)?;
-        self.check_queue(core, max)?;
-        self.check_threads()?;
+        let core_threads = self.core_threads.or(self.max_threads).unwrap_or(cpus.count());
+        let config = Config {
+            core_threads,
+            max_threads: self.max_threads.unwrap_or(core_threads.clamp(1, MAX_THREADS)),
+            keep_alive: self.keep_alive,
+            retire_core_threads: self.retire_core_threads,
+            queue: self.queue.clone(),
+            when_full: self.when_full.clone(),
+            idle: self.idle,
+        };
+        self.check()?;
+        config.check(self.growth)?;
 
-        let ring = Lane::with_room_for(if self.prestart { self.most_entries(max) } else { 0 });
+        let queue = TaskQueue::new(config.queue.order, self.entries_to_allocate(&config)?);
         let id = PoolId::unique();
         let settings = Settings {
             id,
             name: self.name.unwrap_or_else(|| format!("pool-{}", id.0)).into(),
-            capacity: self.queue.capacity(),
             growth: self.growth,
-            idle: self.idle,
-            keep_alive: self.keep_alive,
-            retire_core_threads: self.retire_core_threads,
-            when_full: self.when_full,
+            expires_in: self.expires_in,
             stack_size: self.stack_size,
             cpus,
             hooks: self.hooks,
         };
-        let pool =
-            ThreadPool::own(PoolHandle(Shared::new(Ctl::new(core, max), ring, settings).into()));
+        let pool = ThreadPool::own(PoolHandle(Shared::new(config, queue, settings).into()));
         if self.prestart {
             pool.prestart_core_threads().map_err(BuildError::no_thread)?;
             pool.wait_idle();
@@ -264,66 +278,33 @@ impl Builder {
         Ok(pool)
     }
 
-    /// The tasks that the pool may hold, and as many dead entries as its capacity.
-    fn most_entries(&self, max: usize) -> usize {
-        let queue = if self.queue == Queue::unbounded() { &Queue::default() } else { &self.queue };
-        max + 2 * queue.capacity()
-    }
-
-    fn check_sizes(&self, core: usize, max: usize) -> Result<(), BuildError> {
-        let size_given = if self.max_threads.is_some() { "max_threads" } else { "core_threads" };
-        require(max > 0, size_given, format_args!("a pool needs a thread; use 1 or more"))?;
-        require(
-            max <= MAX_THREADS,
-            size_given,
-            format_args!("{max} threads are too many for one pool; use {MAX_THREADS} or fewer"),
-        )?;
-        require(
-            core <= max,
-            "core_threads",
-            format_args!("{core} is above max_threads ({max}); lower it, or raise max_threads"),
-        )
-    }
-
-    fn check_queue(&self, core: usize, max: usize) -> Result<(), BuildError> {
-        match self.queue.0 {
-            QueueKind::Bounded(capacity) => {
-                require(
-                    capacity > 0,
-                    "queue",
-                    format_args!(
-                        "a bounded queue needs a capacity; for none, use Queue::handoff()"
-                    ),
-                )?;
-                require(
-                    !self.prestart || capacity <= MOST_PREALLOCATED,
-                    "prestart",
-                    format_args!(
-                        "it would allocate a queue with a capacity of {capacity}; use at most \
-                         {MOST_PREALLOCATED}, or call prestart_core_threads on the pool instead"
-                    ),
-                )
-            }
-            QueueKind::Unbounded => require(
-                max <= core.max(1) || self.growth == Growth::ThreadsFirst,
-                "max_threads",
-                format_args!(
-                    "{max} can never be reached, since an unbounded queue is never full; use \
-                     Growth::ThreadsFirst or a bounded queue, or lower it to core_threads ({core})"
-                ),
-            ),
-            QueueKind::Handoff => require(
-                !matches!(self.when_full, WhenFull::DiscardOldest),
-                "when_full",
-                format_args!(
-                    "DiscardOldest has nothing to discard, since a hand-off queue holds no tasks; \
-                     use Discard, or a bounded queue"
-                ),
-            ),
+    /// Under prestart: the tasks that the pool may hold, and as many dead entries as its capacity.
+    fn entries_to_allocate(&self, config: &Config) -> Result<usize, BuildError> {
+        if !self.prestart {
+            return Ok(0);
         }
+        let queue = &config.queue;
+        let capacity =
+            if queue.is_unbounded() { Queue::default().capacity() } else { queue.capacity() };
+        let lanes = if let Order::Levels(levels) = queue.order { levels } else { 1 };
+        let most = MOST_PREALLOCATED / lanes;
+        require(
+            capacity <= most,
+            "prestart",
+            format_args!(
+                "it would allocate a queue with a capacity of {capacity}; use at most {most}, or \
+                 call prestart_core_threads on the pool instead"
+            ),
+        )?;
+        Ok(config.max_threads + 2 * capacity)
     }
 
-    fn check_threads(&self) -> Result<(), BuildError> {
+    fn check(&self) -> Result<(), BuildError> {
+        require(
+            self.max_threads.is_some() || self.core_threads.is_none_or(|core| core <= MAX_THREADS),
+            "core_threads",
+            format_args!("that is too many for one pool; use {MAX_THREADS} or fewer"),
+        )?;
         require(
             self.name.as_ref().is_none_or(|name| !name.contains('\0')),
             "name",

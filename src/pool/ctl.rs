@@ -7,7 +7,7 @@
 //! A steady-state submit only reads it.
 
 use std::fmt;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::{AtomicU64, fence_after_rmw};
 
@@ -111,6 +111,15 @@ impl Snapshot {
         self.0 & (RETIRING | VETOED) == RETIRING
     }
 
+    fn vetoed(self) -> u64 {
+        if self.may_lose_worker() { self.0 | VETOED } else { self.0 }
+    }
+
+    #[inline]
+    pub(super) fn is_overstaffed(self) -> bool {
+        self.running() > self.max()
+    }
+
     /// Whether the pool is open, and has every worker that it may have, none of them leaving.
     #[inline]
     pub(super) fn is_steady(self) -> bool {
@@ -118,12 +127,16 @@ impl Snapshot {
     }
 }
 
+fn sizes(core: usize, max: usize) -> u64 {
+    assert!(core <= max && max <= MAX_THREADS);
+    core as u64 * CORE + max as u64 * MAX
+}
+
 pub(super) struct Ctl(AtomicU64);
 
 impl Ctl {
     pub(super) fn new(core: usize, max: usize) -> Self {
-        assert!(core <= max && max <= MAX_THREADS);
-        Self(AtomicU64::new(core as u64 * CORE + max as u64 * MAX))
+        Self(AtomicU64::new(sizes(core, max)))
     }
 
     #[inline]
@@ -134,8 +147,8 @@ impl Ctl {
 
     /// Applies a transition unless it gives `None`, and returns the word that it was applied to.
     fn update(&self, transition: impl Fn(Snapshot) -> Option<u64>) -> Option<Snapshot> {
-        // Release: pairs with `load`. Acquire: as in `load`.
-        let applied = self.0.fetch_update(AcqRel, Acquire, |word| transition(Snapshot(word)));
+        // Release: pairs with `load`.
+        let applied = self.0.fetch_update(Release, Relaxed, |word| transition(Snapshot(word)));
         if applied.is_ok() {
             // Pairs with the fences of submitters, and of those who wait for this word to change.
             fence_after_rmw();
@@ -161,18 +174,35 @@ impl Ctl {
         before.map_or(0, Snapshot::running) + usize::from(succeeded)
     }
 
+    /// Changes the sizes. A retirement that was proposed under the old ones is off.
+    pub(super) fn resize(&self, core: usize, max: usize) {
+        self.update(|ctl| Some(ctl.vetoed() - sizes(ctl.core(), ctl.max()) + sizes(core, max)));
+    }
+
+    /// Takes a worker off the count, if there are more than max. A retirement that counted on this
+    /// worker is off.
+    pub(super) fn shed(&self) -> bool {
+        self.update(|ctl| ctl.is_overstaffed().then(|| ctl.vetoed() - RUNNING)).is_some()
+    }
+
     /// Takes a worker off the count, after shutdown.
     pub(super) fn leave(&self) {
         self.update(|ctl| Some(ctl.0 - RUNNING));
     }
 
-    /// Takes a worker off the count if more than `floor` run, and the `rest` can do without it.
+    /// Takes a worker off the count if more run than the `floor` for this core size, and the rest
+    /// can do without it.
     ///
     /// A submitter takes its place, fences and calls `load_to_rely_on`. We raise the flag, fence
     /// and count the places. So either we count its task, or it sees the flag and vetoes, or it
     /// sees that we have gone. No task is ever queued for a worker that then leaves.
-    pub(super) fn retire(&self, floor: usize, can_spare: impl FnOnce(usize) -> bool) -> bool {
-        let may_propose = |ctl: Snapshot| ctl.0 & RETIRING == 0 && ctl.running() > floor;
+    pub(super) fn retire(
+        &self,
+        floor: impl Fn(usize) -> usize,
+        can_spare: impl FnOnce(usize) -> bool,
+    ) -> bool {
+        let may_propose =
+            |ctl: Snapshot| ctl.0 & RETIRING == 0 && ctl.running() > floor(ctl.core());
         let Some(ctl) = self.update(|ctl| may_propose(ctl).then_some(ctl.0 | RETIRING)) else {
             return false;
         };
@@ -191,7 +221,7 @@ impl Ctl {
             if !ctl.may_lose_worker() {
                 return ctl;
             }
-            self.update(|ctl| ctl.may_lose_worker().then_some(ctl.0 | VETOED));
+            self.update(|ctl| ctl.may_lose_worker().then_some(ctl.vetoed()));
         }
     }
 }

@@ -18,11 +18,10 @@ impl PoolHandle {
     #[inline]
     pub(super) fn take_place(&self, overdraft: usize) -> Result<(), RejectReason> {
         let pool = &*self.0;
-        let ctl = pool.ctl.load();
-        if ctl.is_shut_down() {
+        if pool.ctl.load().is_shut_down() {
             return Err(ShutDown);
         }
-        let limit = pool.place_limit(ctl) + overdraft;
+        let limit = pool.limits.places() + overdraft;
         if pool.places.take(limit) || pool.sweep_dead_entries() && pool.places.take(limit) {
             Ok(())
         } else {
@@ -31,9 +30,10 @@ impl PoolHandle {
     }
 
     /// Hands a task that has a place to a worker or to the queue, or else gives the place back.
-    pub(super) fn dispatch(&self, task: &mut Offer) -> Result<(), RejectReason> {
+    /// Without `wake`, the caller must see to it that workers are woken.
+    pub(super) fn dispatch(&self, task: &mut Offer, wake: bool) -> Result<(), RejectReason> {
         let steady = self.0.ctl.load().is_steady();
-        let placed = if steady { self.enqueue(task) } else { self.three_steps(task) };
+        let placed = if steady { self.enqueue(task, wake) } else { self.three_steps(task) };
         placed.inspect_err(|_| self.0.release_place())
     }
 
@@ -53,7 +53,7 @@ impl PoolHandle {
             // 2. Otherwise queue it, once there is a worker to take it.
             if !below_core && self.should_queue(ctl, can_start) {
                 if ctl.running() > 0 {
-                    return self.enqueue(task);
+                    return self.enqueue(task, true);
                 }
                 if self.wait_for_first_worker(ctl) {
                     continue;
@@ -73,9 +73,8 @@ impl PoolHandle {
     }
 
     fn should_queue(&self, ctl: Snapshot, can_start: bool) -> bool {
-        let settings = &self.0.settings;
-        let threads_first = can_start && settings.growth == Growth::ThreadsFirst;
-        let queue_room = if threads_first { 0 } else { settings.capacity };
+        let threads_first = can_start && self.0.settings.growth == Growth::ThreadsFirst;
+        let queue_room = if threads_first { 0 } else { self.0.limits.capacity() };
         ctl.workers() >= ctl.max() || !self.0.places.exceed(ctl.workers() + queue_room)
     }
 
@@ -90,13 +89,15 @@ impl PoolHandle {
     }
 
     #[inline(always)]
-    fn enqueue(&self, task: &mut Offer) -> Result<(), RejectReason> {
+    fn enqueue(&self, task: &mut Offer, wake: bool) -> Result<(), RejectReason> {
         if !self.0.queue.push(task) {
             return Err(ShutDown);
         }
-        // Pairs with the fence of a worker that goes to sleep, or retires.
-        fence_after_rmw();
-        self.0.wake_worker_if_needed();
+        if wake {
+            // Pairs with the fence of a worker that goes to sleep, or retires.
+            fence_after_rmw();
+            self.0.wake_worker_if_needed();
+        }
         Ok(())
     }
 }

@@ -10,12 +10,15 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::shared::Shared;
 use super::worker;
-use crate::sync::{fence, fence_after_rmw, scaled};
-use crate::task::{Cancelled, Host, Panic, Promise, RawTask, Receipt, Remains, Spot};
+use crate::sync::{fence, fence_after_rmw, lock, scaled};
+use crate::task::{
+    Cancelled, Failure, Host, Panic, Promise, RawTask, Receipt, Remains, Spot, TaskError,
+};
 use crate::unwind::swallow;
 use crate::wait::Spinner;
 
 const DEAD_WORTH_COMPACTING: usize = scaled(128, 1);
+const DEAD_WORTH_WAITING: usize = 1024;
 
 impl Host for Shared {
     fn id(&self) -> u64 {
@@ -32,14 +35,11 @@ impl Host for Shared {
 
     fn cancel(&self, receipt: &Receipt, spot: Option<Spot>) -> bool {
         let spot = spot.filter(|_| receipt.is_queued());
-        let remains = match spot.map(|_| self.count_dead_entry()) {
-            Some(others) if others < self.settings.capacity => Remains::Vacated,
-            Some(_) => Remains::HoldingPlace,
-            None => Remains::Unnoticed,
-        };
+        let remains =
+            spot.map_or(Remains::Unnoticed, |_| self.remains_beside(self.count_dead_entry()));
         let cancelled = receipt.cancel(remains);
         if cancelled.is_some() {
-            self.tallies.cancelled.add_one();
+            self.count(Failure::Cancelled);
         }
         match (spot, &cancelled) {
             (Some(spot), Some(Cancelled::Queued(_))) => self.leave_dead_entry(spot, remains),
@@ -57,29 +57,34 @@ impl Host for Shared {
         true
     }
 
-    fn run_if_worker(&self, receipt: &Receipt, spot: Spot) {
-        let Some(worker) = worker::current_of(self).filter(|_| receipt.is_queued()) else { return };
-        let dead = self.count_dead_entry() + 1;
-        let Some(mut claim) = receipt.claim(Remains::Vacated) else {
+    fn help(&self, receipt: &Receipt, spot: Spot, has_expired: bool) {
+        let worker = worker::current_of(self);
+        if worker.is_none() && !has_expired || !receipt.is_queued() {
+            return;
+        }
+        let others = self.count_dead_entry();
+        let remains = if worker.is_some() { Remains::Vacated } else { self.remains_beside(others) };
+        let Some(claim) = receipt.claim(remains) else {
             return self.uncount_dead_entry();
         };
-        // The task runs in the place of the one that joins it.
-        self.leave_dead_entry(spot, Remains::Vacated);
-        if dead >= self.settings.capacity.min(DEAD_WORTH_COMPACTING) {
+        self.leave_dead_entry(spot, remains);
+        if worker.is_some() && others + 1 >= self.limits.capacity().min(DEAD_WORTH_COMPACTING) {
             self.compact_if_mostly_dead();
         }
-        if worker.run_claimed(&mut claim) {
-            self.tallies.completed_inline.add_one();
+        match worker.filter(|_| !has_expired) {
+            Some(worker) => worker.run_inline(claim),
+            None => self.abandon_claim(claim, TaskError::Expired),
         }
-        self.publish(claim);
     }
 
-    fn count_discarded(&self) {
-        self.tallies.discarded.add_one();
-    }
-
-    fn count_panicked(&self) {
-        self.tallies.panicked.add_one();
+    fn count(&self, failure: Failure) {
+        let tally = match failure {
+            Failure::Panicked => &self.tallies.panicked,
+            Failure::Cancelled => &self.tallies.cancelled,
+            Failure::Discarded => &self.tallies.discarded,
+            Failure::Expired => &self.tallies.expired,
+        };
+        tally.add_one();
     }
 
     #[cold]
@@ -95,6 +100,14 @@ impl Shared {
     /// Returns how many others there are.
     fn count_dead_entry(&self) -> usize {
         self.dead_entries.fetch_add(1, Relaxed) as usize
+    }
+
+    fn remains_beside(&self, other_dead_entries: usize) -> Remains {
+        if other_dead_entries < self.limits.capacity() {
+            Remains::Vacated
+        } else {
+            Remains::HoldingPlace
+        }
     }
 
     fn uncount_dead_entry(&self) {
@@ -113,16 +126,27 @@ impl Shared {
     #[cold]
     fn compact_if_mostly_dead(&self) {
         let (dead, alive) = (self.dead_entries.load(Relaxed) as usize, self.places.held());
-        let worthwhile = dead > 0 && dead + self.ctl.load().workers() >= alive;
-        if worthwhile
-            && let Ok(_compacting) = self.compaction.try_lock()
-            && !self.ctl.load().is_shut_down()
-        {
-            self.queue.compact(dead + alive, |task| self.bury_if(task, Promise::remains));
-            // Pairs with the fence of a worker that goes to sleep.
-            fence(SeqCst);
-            self.wake_worker_if_needed();
+        if dead == 0 || dead + self.ctl.load().workers() < alive {
+            return;
         }
+        // Behind a compactor that has been preempted, the dead would pile up without bound.
+        let must_wait = || (dead >= DEAD_WORTH_WAITING).then(|| lock(&self.compaction));
+        let compacting = self.compaction.try_lock().ok().or_else(must_wait);
+        if compacting.is_none() || self.ctl.load().is_shut_down() {
+            return;
+        }
+        let mut unburied = Vec::new();
+        self.queue.compact(dead + alive, |task| {
+            let remains = task.promise().and_then(Promise::remains);
+            unburied.extend(remains);
+            remains.is_none().then_some(task)
+        });
+        // A burial may call a waker, which is user code.
+        drop(compacting);
+        unburied.into_iter().for_each(|remains| self.bury(remains));
+        // Pairs with the fence of a worker that goes to sleep.
+        fence(SeqCst);
+        self.wake_worker_if_needed();
     }
 
     /// After a pop: the dead entries that it has brought to the head may hold places.
@@ -162,37 +186,27 @@ impl Shared {
     /// Sorts out an entry that was popped, but not to be run. A live task comes back, out of its
     /// handle's reach, and the caller must release its place.
     pub(super) fn bury_if_dead(&self, task: RawTask) -> Option<RawTask> {
-        self.bury_if(task, Promise::release)
+        let remains = task.promise().and_then(Promise::release);
+        remains.map(|remains| self.bury(remains)).is_none().then_some(task)
     }
 
-    fn bury_if(&self, task: RawTask, dead: fn(&Promise) -> Option<Remains>) -> Option<RawTask> {
-        let promise = match task.downcast::<Promise>() {
-            Ok(promise) => promise,
-            Err(plain) => return Some(plain),
-        };
-        let alive = dead(&promise).map(|remains| self.bury(remains)).is_none();
-        alive.then(|| RawTask::new(promise))
-    }
-
-    /// Drops the oldest queued task, if the pool holds more than it should.
-    pub(super) fn evict_if_overfull(&self) {
-        while self.places.exceed(self.place_limit(self.ctl.load()))
-            && let Ok(oldest) = self.queue.pop()
-        {
-            if let Some(task) = self.bury_if_dead(oldest.into_task()) {
-                self.release_place();
-                return self.discard_task(task);
-            }
+    /// Ends a task that a worker has found past its limit.
+    #[cold]
+    pub(super) fn expire(&self, task: RawTask) {
+        if let Some(task) = self.bury_if_dead(task) {
+            self.release_place();
+            self.abandon(task, TaskError::Expired);
         }
     }
 
-    /// Drops a task unrun. It must hold no place.
-    pub(super) fn discard_task(&self, task: RawTask) {
-        match task.downcast::<Promise>() {
-            Ok(promise) => promise.claim_to_drop().map_or((), |claim| self.discard(claim)),
-            Err(plain) => {
-                self.guard(|| drop(plain));
-                self.count_discarded();
+    /// Drops the oldest of the least urgent tasks, if one that came at `level` overfilled the pool.
+    pub(super) fn evict_if_overfull(&self, level: u8) {
+        while self.places.exceed(self.limits.places())
+            && let Some(oldest) = self.queue.pop_least_urgent(level)
+        {
+            if let Some(task) = self.bury_if_dead(oldest) {
+                self.release_place();
+                return self.abandon(task, TaskError::Discarded);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::config::{Config, Idling};
 use super::settings::Idle;
 use super::shared::Shared;
 use crate::task::Host;
@@ -58,6 +59,9 @@ impl FloodGauge {
 pub(super) struct Idler<'pool> {
     pool: &'pool Shared,
     seat: &'pool Seat<'pool>,
+    /// A copy of the pool's settings, and their version.
+    idling: Idling,
+    version: u64,
     flood: FloodGauge,
     /// How long `Adaptive` will spin next time.
     spin: Duration,
@@ -80,6 +84,8 @@ impl<'pool> Idler<'pool> {
         Self {
             pool,
             seat,
+            version: pool.config.version(),
+            idling: pool.config.read(Config::idling),
             flood: FloodGauge { streak: 0, threshold: *FLOOD_STREAK.start(), paused: false },
             spin: SHORTEST_SPIN,
             unneeded_for: Duration::ZERO,
@@ -109,21 +115,29 @@ impl<'pool> Idler<'pool> {
         }
         // The count costs a cache miss, just before the task, so it is not taken every time.
         let rank = || self.seat.index().min(self.pool.ctl.load().running() - 1);
-        self.unneeded_for >= REVIEW.min(self.pool.settings.keep_alive / 2)
+        self.unneeded_for >= REVIEW.min(self.idling.keep_alive / 2)
             && self.pool.places.exceed(rank())
+    }
+
+    fn is_outdated(&self) -> bool {
+        self.pool.config.version() != self.version
     }
 
     fn is_surplus(&self) -> bool {
         let ctl = self.pool.ctl.load();
-        ctl.workers() > self.pool.lasting_workers(ctl)
+        ctl.workers() > self.idling.lasting_workers(ctl.core())
     }
 
     /// Returns true if the worker has left the count, and must end.
     pub(super) fn retire_if_due(&mut self) -> bool {
         let pool = self.pool;
-        self.kept_on = self.unneeded_for >= pool.settings.keep_alive;
-        let floor = || pool.lasting_workers(pool.ctl.load());
-        let retired = self.kept_on && pool.ctl.retire(floor(), |rest| !pool.places.exceed(rest));
+        if self.is_outdated() {
+            self.version = pool.config.version();
+            self.idling = pool.config.read(Config::idling);
+        }
+        self.kept_on = self.unneeded_for >= self.idling.keep_alive;
+        let floor = |core| self.idling.lasting_workers(core);
+        let retired = self.kept_on && pool.ctl.retire(floor, |rest| !pool.places.exceed(rest));
         if retired {
             // A submitter may have counted on this worker, and left another asleep.
             pool.wake_worker_if_needed();
@@ -133,7 +147,7 @@ impl<'pool> Idler<'pool> {
 
     /// Returns when there may be a task, or it may be time to retire.
     pub(super) fn wait(&mut self) {
-        let settings = &self.pool.settings;
+        let settings = self.idling;
         let spins = matches!(settings.idle, Idle::Adaptive | Idle::Spin);
         if spins && self.flood.should_pause() {
             return self.pool.spinner().stand_back(FLOOD_PAUSE);
@@ -159,7 +173,8 @@ impl<'pool> Idler<'pool> {
             && let Some(sleep) = sleep
         {
             let deadline = watch.deadline(sleep.min(keep_alive_left));
-            woken = self.seat.sleep(deadline, || has_news() || !surplus && self.is_surplus());
+            let resized = || self.pool.ctl.load().is_overstaffed() || !surplus && self.is_surplus();
+            woken = self.seat.sleep(deadline, || has_news() || self.is_outdated() || resized());
             watch.update();
         }
         self.last_wait = Some(if woken { Waited::Woken } else { Waited::Unaided });

@@ -4,8 +4,9 @@ use std::iter;
 use std::time::Duration;
 
 use super::ctl::RunState;
-use super::roster::{self, Member, lock};
+use super::roster::{self, Member};
 use super::shared::{PoolHandle, Shared};
+use crate::sync::lock;
 use crate::task::{Host, Task};
 use crate::wait::Deadline;
 
@@ -40,7 +41,7 @@ impl PoolHandle {
         let pool = &*self.0;
         pool.close(RunState::Stop, || {
             iter::from_fn(|| pool.queue.pop().ok())
-                .filter_map(|popped| pool.bury_if_dead(popped.into_task()))
+                .filter_map(|taken| pool.bury_if_dead(taken.into_task()))
                 .inspect(|_| pool.release_place())
                 .map(|task| Task::new(task, self.0.clone()))
                 .collect()

@@ -3,36 +3,47 @@
 #![forbid(unsafe_code)]
 
 // Parts that know nothing of the whole.
+mod build_error;
 mod ctl;
 mod factory;
 mod hooks;
 mod insider;
+mod live;
 mod places;
 mod rejected;
 mod roster;
 mod settings;
 mod stats;
+mod turnstile;
 
 // The state that they make up, and what happens to it.
+mod batch;
+mod config;
 mod execute;
 mod host;
 mod idle;
+mod layers;
 mod lifecycle;
+mod options;
 mod policy;
+mod reconfigure;
+mod reply;
+mod room;
 mod shared;
 mod start;
 mod submit;
 mod worker;
 
 // How a pool is made and owned.
-mod build_error;
 mod builder;
 mod owner;
 
 pub use build_error::BuildError;
 pub use builder::Builder;
+pub use config::Config;
 pub use ctl::RunState;
 pub use factory::NewThread;
+pub use options::TaskOptions;
 pub use owner::{Leftovers, ThreadPool};
 pub use policy::{CustomPolicy, WhenFull};
 pub use rejected::{RejectReason, Rejected, SubmitError};

@@ -51,17 +51,25 @@ impl Places {
     /// Takes a place, unless `limit` of them are held. Success ends with a `SeqCst` fence.
     #[inline]
     pub(super) fn take(&self, limit: usize) -> bool {
+        self.take_up_to(1, limit) == 1
+    }
+
+    /// Like `take`, for as many as are `wanted` and free. Returns how many that is.
+    #[inline(always)]
+    pub(super) fn take_up_to(&self, wanted: usize, limit: usize) -> usize {
         let mut backoff = Backoff::starting_at(32);
         loop {
             let taken = self.intake.taken.load(Relaxed);
-            if self.reaches(taken, limit) {
-                return false;
+            let in_use = self.held_unless_below(taken, (limit + 1).saturating_sub(wanted));
+            let count = limit.saturating_sub(in_use).min(wanted);
+            if count == 0 {
+                return 0;
             }
-            let next = taken.wrapping_add(1);
+            let next = taken.wrapping_add(count as u64);
             if self.intake.taken.compare_exchange(taken, next, Relaxed, Relaxed).is_ok() {
                 // Pairs with the fence of a worker that proposes to retire.
                 fence_after_rmw();
-                return true;
+                return count;
             }
             backoff.pause();
         }
@@ -96,11 +104,13 @@ impl Places {
         self.completed().wrapping_add(self.released.load(Acquire))
     }
 
+    /// The places held, or any number that is too high but below `count`.
     #[inline]
-    fn reaches(&self, taken: u64, count: usize) -> bool {
+    fn held_unless_below(&self, taken: u64, count: usize) -> usize {
         // Acquire: pairs with the store in `recount`, and so with `give_back`.
         let earlier = self.intake.given_earlier.load(Acquire);
-        held(taken, earlier) >= count && held(taken, self.recount(earlier)) >= count
+        let at_most = held(taken, earlier);
+        if at_most < count { at_most } else { held(taken, self.recount(earlier)) }
     }
 
     #[inline(never)]
@@ -108,7 +118,7 @@ impl Places {
         let given = self.given();
         // Submitters that a full pool turns away then share this line, and do not fight over it.
         if given != earlier {
-            // Release: pairs with `reaches`.
+            // Release: pairs with `held_unless_below`.
             self.intake.given_earlier.store(given, Release);
         }
         given
@@ -118,7 +128,7 @@ impl Places {
     /// covers every place that was taken before the call.
     #[inline]
     pub(super) fn exceed(&self, count: usize) -> bool {
-        self.reaches(self.intake.taken.load(Relaxed), count.saturating_add(1))
+        self.held_unless_below(self.intake.taken.load(Relaxed), count + 1) > count
     }
 
     /// No more than the number of places that were held at some moment of the call.

@@ -5,19 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rejected::RejectReason::{self, Full};
+use super::room::OVERDRAFT;
 use super::shared::PoolHandle;
-use crate::task::{Host, Offer, Task};
-use crate::wait::Deadline;
-
-/// How far a pool's own workers may overfill it, since they cannot wait for room.
-const OVERDRAFT: usize = 4_000_000;
-
-/// From this capacity on, a queue keeps its workers busy while a submitter is away for a moment.
-const DEEP_QUEUE: usize = 64;
-/// How long a submitter lets the workers get ahead before it looks for room again.
-const HEAD_START: Duration = Duration::from_micros(4);
-/// How long a submitter leaves a deep queue alone, unless it runs dry.
-const REFILL_DELAY: Duration = Duration::from_millis(1);
+use crate::task::{Host, Offer, Task, TaskError};
 
 /// What [`execute`](PoolHandle::execute) and [`submit`](PoolHandle::submit) do with a task that
 /// finds the pool full.
@@ -37,7 +27,8 @@ pub enum WhenFull {
     /// Drop the task.
     #[doc(alias = "DiscardPolicy")]
     Discard,
-    /// Queue the task, and drop the one that has waited longest.
+    /// Queue the task, and drop the one that has waited longest. With priorities or keys, that is
+    /// the oldest of the least urgent, which may be the new task itself.
     #[doc(alias = "DiscardOldestPolicy")]
     DiscardOldest,
     /// Block until there is room.
@@ -90,20 +81,25 @@ impl WhenFull {
     }
 }
 
-/// Where a policy sends a task. The first two come with a place.
-pub(super) enum Route<'policy> {
+/// Where a policy sends a task. The first three come with a place.
+pub(super) enum Route {
     Pool,
+    /// The pool, but the caller will see to the waking.
+    InBatch,
     PoolInPlaceOfOldest,
     Caller,
     Nowhere,
-    Custom(&'policy CustomPolicy),
+    Custom(CustomPolicy),
 }
 
 impl PoolHandle {
     /// The first half of a policy, which needs no task. So a refused task is never touched.
     #[inline(never)]
-    pub(super) fn route<'p>(&self, policy: &'p WhenFull) -> Result<Route<'p>, RejectReason> {
-        match policy {
+    pub(super) fn route(&self, policy: Option<&WhenFull>) -> Result<Route, RejectReason> {
+        match policy
+            .cloned()
+            .unwrap_or_else(|| self.0.config.read(|config| config.when_full.clone()))
+        {
             WhenFull::Reject => Err(Full),
             WhenFull::CallerRuns => Ok(Route::Caller),
             WhenFull::Discard => Ok(Route::Nowhere),
@@ -111,65 +107,32 @@ impl PoolHandle {
                 self.take_place(OVERDRAFT).map(|()| Route::PoolInPlaceOfOldest)
             }
             WhenFull::Wait => self.wait_for_place(Duration::MAX).map(|()| Route::Pool),
-            WhenFull::WaitFor(limit) => self.wait_for_place(*limit).map(|()| Route::Pool),
+            WhenFull::WaitFor(limit) => self.wait_for_place(limit).map(|()| Route::Pool),
             WhenFull::Custom(policy) => Ok(Route::Custom(policy)),
         }
     }
 
     /// The second half.
-    pub(super) fn send(&self, task: &mut Offer, route: Route<'_>) -> Result<(), RejectReason> {
+    pub(super) fn send(&self, task: &mut Offer, route: Route) -> Result<(), RejectReason> {
         match route {
-            Route::Pool => self.dispatch(task)?,
+            Route::Pool | Route::InBatch => self.dispatch(task, true)?,
             // In this order, a pool that shuts down meanwhile loses nothing.
             Route::PoolInPlaceOfOldest => {
-                self.dispatch(task)?;
-                self.0.evict_if_overfull();
+                self.dispatch(task, true)?;
+                self.0.evict_if_overfull(task.rank.level);
             }
             Route::Caller => {
                 self.0.tallies.caller_ran.add_one();
                 self.0.run_outside(task.take());
             }
-            Route::Nowhere => self.0.discard_task(task.take()),
+            Route::Nowhere => self.0.abandon(task.take(), TaskError::Discarded),
             Route::Custom(CustomPolicy(policy)) => {
                 if let Err(refused) = policy(Task::new(task.take(), self.0.clone()), self) {
-                    *task = Offer::new(refused.into_raw());
+                    task.put_back(refused.into_raw());
                     return Err(Full);
                 }
             }
         }
         Ok(())
-    }
-
-    fn wait_for_place(&self, limit: Duration) -> Result<(), RejectReason> {
-        let pool = &*self.0;
-        if pool.settings.id.needs_this_thread() {
-            return self.take_place(OVERDRAFT);
-        }
-        let deadline = Deadline::after(limit);
-        let answer =
-            || Some(self.take_place(0)).filter(|&got| got != Err(Full) || deadline.has_passed());
-        let has_answer = || {
-            let ctl = pool.ctl.load();
-            ctl.is_shut_down()
-                || pool.sweep_dead_entries()
-                || !pool.places.exceed(pool.place_limit(ctl) - 1)
-        };
-
-        pool.spinner().stand_back(HEAD_START.min(limit));
-        if let Some(answer) = answer() {
-            return answer;
-        }
-        // To be woken for each place would cost the workers a system call per task.
-        if pool.settings.capacity >= DEEP_QUEUE {
-            let refill_by = deadline.min(Deadline::after(REFILL_DELAY));
-            pool.waiters.refill.seat().sleep(refill_by, has_answer);
-        }
-        let seat = pool.waiters.room.seat();
-        loop {
-            if let Some(answer) = answer() {
-                return answer;
-            }
-            seat.sleep(deadline, has_answer);
-        }
     }
 }

@@ -10,7 +10,7 @@ use super::ctl::RunState;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RejectReason {
-    /// The pool holds as many unfinished tasks as it may.
+    /// The pool holds as many unfinished tasks as it may, or the scheduler as many timers.
     Full,
     /// The pool has been shut down.
     ShutDown,
@@ -33,6 +33,7 @@ impl fmt::Display for RejectReason {
 pub struct SubmitError {
     pub(super) pool_name: Arc<str>,
     pub(super) reason: RejectReason,
+    pub(super) by_scheduler: bool,
     pub(super) state: RunState,
     pub(super) threads: u16,
     pub(super) unfinished: usize,
@@ -40,6 +41,11 @@ pub struct SubmitError {
 }
 
 impl SubmitError {
+    /// Blames the pool's scheduler.
+    pub(crate) fn by_scheduler(self) -> Self {
+        Self { by_scheduler: true, ..self }
+    }
+
     /// Why the task was refused.
     pub fn reason(&self) -> RejectReason {
         self.reason
@@ -48,9 +54,12 @@ impl SubmitError {
 
 impl fmt::Display for SubmitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pool_name, reason, state, threads, unfinished, completed } = self;
+        let Self { pool_name, reason, by_scheduler, state, threads, unfinished, completed } = self;
         let active = usize::from(*threads).min(*unfinished);
         let queued = unfinished - active;
+        if *by_scheduler {
+            f.write_str("the scheduler of ")?;
+        }
         write!(
             f,
             "pool {pool_name:?} refused a task because {reason} \
@@ -82,7 +91,12 @@ pub struct Rejected<F> {
 }
 
 impl<F> Rejected<F> {
-    pub(super) fn new(task: F, error: SubmitError) -> Self {
+    pub(super) fn map<G>(self, convert: impl FnOnce(F) -> G) -> Rejected<G> {
+        let error = self.error.clone();
+        Rejected::new(convert(self.into_inner()), error)
+    }
+
+    pub(crate) fn new(task: F, error: SubmitError) -> Self {
         Self { task: Mutex::new(task), error }
     }
 

@@ -2,48 +2,88 @@
 
 use std::time::Duration;
 
-/// Where tasks wait for a worker, first in, first out.
+use crate::queue::Order;
+
+/// Where tasks wait for a worker: first in, first out, unless it has priorities or keys.
 ///
 /// An idle worker counts as room too, so a pool holds `max + capacity` unfinished tasks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "BlockingQueue")]
-pub struct Queue(pub(super) QueueKind);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum QueueKind {
-    Bounded(usize),
-    Unbounded,
-    Handoff,
+pub struct Queue {
+    /// `None` for a hand-off.
+    capacity: Option<usize>,
+    pub(super) order: Order,
 }
 
 /// More places than memory can hold tasks for, and far enough from overflow to add to.
-pub(super) const ENDLESS: usize = usize::MAX / 4;
+const ENDLESS: usize = usize::MAX / 4;
 
 impl Queue {
     /// Room for exactly `capacity` tasks, at least 1. Memory is allocated as the backlog grows.
     #[doc(alias = "ArrayBlockingQueue")]
     pub const fn bounded(capacity: usize) -> Self {
-        Self(QueueKind::Bounded(capacity))
+        Self { capacity: Some(capacity), order: Order::Fifo }
     }
 
-    /// Never full. Memory is the only limit.
+    /// Never full: `bounded(usize::MAX)`. Memory is the only limit.
     #[doc(alias = "LinkedBlockingQueue")]
     pub const fn unbounded() -> Self {
-        Self(QueueKind::Unbounded)
+        Self::bounded(usize::MAX)
     }
 
     /// No waiting: a task is taken only if a worker is idle, or one can be started.
     #[doc(alias = "SynchronousQueue")]
     pub const fn handoff() -> Self {
-        Self(QueueKind::Handoff)
+        Self { capacity: None, order: Order::Fifo }
     }
 
-    pub(super) fn capacity(&self) -> usize {
-        match self.0 {
-            QueueKind::Bounded(capacity) => capacity.min(ENDLESS),
-            QueueKind::Unbounded => ENDLESS,
-            QueueKind::Handoff => 0,
+    /// From 1 to 64 `levels`, which share one `capacity`: `usize::MAX` for no bound. A worker takes
+    /// the oldest task of the highest [level](crate::TaskOptions::priority) that has one.
+    pub const fn priority(levels: usize, capacity: usize) -> Self {
+        Self { capacity: Some(capacity), order: Order::Levels(levels) }
+    }
+
+    /// Ordered by a [key](crate::TaskOptions::key) of your own, least first, and ties in the order
+    /// in which they came. Tasks without a key go last. For no bound, use `usize::MAX`.
+    ///
+    /// This queue gives up two promises. It is not lock-free: submits and takes of tasks with keys
+    /// share a mutex, under which keys are compared, so a comparison must not call the pool. And
+    /// each such task allocates. Keys of different types are grouped by type, in no given order.
+    ///
+    /// ```
+    /// use std::cmp::Reverse;
+    /// use ctlpool::{Queue, ThreadPool};
+    ///
+    /// let pool = ThreadPool::builder().queue(Queue::keyed(1000)).build()?;
+    /// for price in [101, 99, 104] {
+    ///     pool.task().key(Reverse(price)).execute(move || println!("bid of {price}"))?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[doc(alias = "PriorityBlockingQueue")]
+    pub const fn keyed(capacity: usize) -> Self {
+        Self { capacity: Some(capacity), order: Order::Keys }
+    }
+
+    /// How many tasks may wait: 0 for a hand-off.
+    pub const fn capacity(&self) -> usize {
+        match self.capacity {
+            Some(capacity) => capacity,
+            None => 0,
         }
+    }
+
+    /// The capacity, as a number that is safe to add to.
+    pub(super) fn places(&self) -> usize {
+        self.capacity().min(ENDLESS)
+    }
+
+    pub(super) fn is_handoff(&self) -> bool {
+        self.capacity.is_none()
+    }
+
+    pub(super) fn is_unbounded(&self) -> bool {
+        self.capacity() == usize::MAX
     }
 }
 

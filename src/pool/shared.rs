@@ -3,22 +3,24 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::ctl::{Ctl, RunState, Snapshot};
+use super::config::Config;
+use super::ctl::{Ctl, RunState};
 use super::hooks::Hooks;
 use super::insider::PoolId;
+use super::live::Live;
 use super::places::Places;
-use super::policy::WhenFull;
 use super::roster::Roster;
 use super::settings::{Growth, Idle};
 use super::stats::{Stats, Tallies};
+use super::turnstile::Turnstile;
 use crate::cpu::Cpus;
-use crate::queue::Lane;
-use crate::sync::{AtomicU64, Mutex, fence};
+use crate::queue::TaskQueue;
+use crate::sync::{AtomicU64, Mutex, Setting, fence};
 use crate::wait::WaitList;
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
@@ -27,15 +29,42 @@ use crate::wait::WaitList;
 #[doc(alias = "Executor", alias = "ExecutorService")]
 pub struct PoolHandle(pub(super) Arc<Shared>);
 
+/// The parts of the [`Config`] that a submit reads, each in a word of its own.
+pub(super) struct Limits {
+    places: Setting,
+    capacity: Setting,
+    polls: Setting,
+}
+
+impl Limits {
+    pub(super) fn set(&self, config: &Config) {
+        self.places.store((config.max_threads + config.queue.places()) as u64, Relaxed);
+        self.capacity.store(config.queue.places() as u64, Relaxed);
+        self.polls.store(matches!(config.idle, Idle::Poll(_)).into(), Relaxed);
+    }
+
+    /// How many unfinished tasks the pool may hold.
+    #[inline]
+    pub(super) fn places(&self) -> usize {
+        self.places.load(Relaxed) as usize
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity.load(Relaxed) as usize
+    }
+
+    #[inline]
+    fn workers_poll(&self) -> bool {
+        self.polls.load(Relaxed) != 0
+    }
+}
+
+/// What is fixed for a pool's life.
 pub(super) struct Settings {
     pub(super) id: PoolId,
     pub(super) name: Arc<str>,
-    pub(super) capacity: usize,
     pub(super) growth: Growth,
-    pub(super) idle: Idle,
-    pub(super) keep_alive: Duration,
-    pub(super) retire_core_threads: bool,
-    pub(super) when_full: WhenFull,
+    pub(super) expires_in: Option<Duration>,
     pub(super) stack_size: Option<usize>,
     pub(super) cpus: Cpus,
     pub(super) hooks: Hooks,
@@ -49,6 +78,8 @@ pub(super) struct Waiters {
     pub(super) room: WaitList,
     /// Submitters, briefly, for a deep queue to run dry.
     pub(super) refill: WaitList,
+    /// Futures, for their turn to wait for `room`.
+    pub(super) async_line: Turnstile,
     /// Callers of `wait_idle`.
     pub(super) idle: WaitList,
     /// Anyone, for the end of a thread start or a new run state.
@@ -57,29 +88,39 @@ pub(super) struct Waiters {
 
 pub(super) struct Shared {
     pub(super) ctl: Ctl,
-    pub(super) queue: Lane,
+    pub(super) queue: TaskQueue,
+    pub(super) limits: Limits,
+    pub(super) config: CachePadded<Live<Config>>,
+    pub(super) reconfiguring: Mutex<()>,
     pub(super) places: Places,
     pub(super) waiters: Waiters,
     pub(super) settings: Settings,
     /// Entries whose tasks were cancelled, or run by a join, and which the head has yet to pass.
     pub(super) dead_entries: CachePadded<AtomicU64>,
-    /// Held to compact the queue, which nobody waits for, and to close it.
+    /// Held to compact the queue, and to close it.
     pub(super) compaction: Mutex<()>,
     pub(super) tallies: CachePadded<Tallies>,
     pub(super) roster: CachePadded<Roster>,
 }
 
 impl Shared {
-    pub(super) fn new(ctl: Ctl, queue: Lane, settings: Settings) -> Self {
+    pub(super) fn new(config: Config, queue: TaskQueue, settings: Settings) -> Self {
+        let [places, capacity, polls] = [0; 3].map(Setting::new);
+        let limits = Limits { places, capacity, polls };
+        limits.set(&config);
         let list = WaitList::new;
         Self {
-            ctl,
+            ctl: Ctl::new(config.core_threads, config.max_threads),
             queue,
+            limits,
+            config: Live::new(config).into(),
+            reconfiguring: Mutex::new(()),
             places: Places::new(settings.cpus.count()),
             waiters: Waiters {
                 task: list(),
                 room: list(),
                 refill: list(),
+                async_line: Turnstile::new(),
                 idle: list(),
                 ctl: list(),
             },
@@ -91,24 +132,13 @@ impl Shared {
         }
     }
 
-    /// How many unfinished tasks the pool may hold.
-    #[inline]
-    pub(super) fn place_limit(&self, ctl: Snapshot) -> usize {
-        ctl.max() + self.settings.capacity
-    }
-
-    /// The number of workers that keep-alive leaves alone.
-    pub(super) fn lasting_workers(&self, ctl: Snapshot) -> usize {
-        if self.settings.retire_core_threads { 0 } else { ctl.core() }
-    }
-
     /// Keeps as many workers awake as there are unfinished tasks. Must follow a `SeqCst` fence.
     ///
     /// A worker that is awake covers one task and no more, since it may be slow to get to it. So
     /// workers need not tell anyone when they turn from looking for a task to running one.
     #[inline]
     pub(super) fn wake_worker_if_needed(&self) {
-        if self.waiters.task.has_sleepers() && !matches!(self.settings.idle, Idle::Poll(_)) {
+        if self.waiters.task.has_sleepers() && !self.limits.workers_poll() {
             self.wake_workers_while_outnumbered();
         }
     }
@@ -181,11 +211,11 @@ impl PoolHandle {
 
     /// Reads the pool's figures. This visits every worker, and never holds up a task.
     pub fn stats(&self) -> Stats {
-        let Shared { ctl, places, roster, tallies, settings, .. } = &*self.0;
+        let Shared { ctl, places, roster, tallies, limits, .. } = &*self.0;
         let census = roster.census();
         let (threads, unfinished) = (ctl.load().running(), places.held());
         // A task that an idle worker is about to take is not in line for one.
-        let most_queued = settings.capacity.max(unfinished.saturating_sub(threads));
+        let most_queued = limits.capacity().max(unfinished.saturating_sub(threads));
         Stats {
             threads,
             largest_threads: census.largest.max(threads),
@@ -196,6 +226,7 @@ impl PoolHandle {
             rejected: tallies.rejected.get(),
             discarded: tallies.discarded.get(),
             cancelled: tallies.cancelled.get(),
+            expired: tallies.expired.get(),
             caller_ran: tallies.caller_ran.get(),
         }
     }

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use super::config::Config;
 use super::ctl::Snapshot;
 use super::factory::{NewThread, Wrapper};
 use super::roster::Member;
@@ -26,17 +27,7 @@ impl PoolHandle {
     /// The thread could not be started.
     #[doc(alias = "prestartCoreThread")]
     pub fn prestart_core_thread(&self) -> io::Result<bool> {
-        loop {
-            let ctl = self.0.ctl.load();
-            if ctl.is_shut_down() || ctl.workers() >= ctl.core() {
-                return Ok(false);
-            }
-            match self.start_worker(ctl, None) {
-                Ok(()) => return Ok(true),
-                Err(NotStarted::Outrun) => {}
-                Err(NotStarted::Failed(error)) => return Err(error),
-            }
-        }
+        self.start_idle_worker(|ctl| ctl.workers() < ctl.core())
     }
 
     /// Starts idle workers up to the core size, and returns how many it started.
@@ -46,13 +37,34 @@ impl PoolHandle {
     /// A thread could not be started. Those before it keep running.
     #[doc(alias = "prestartAllCoreThreads")]
     pub fn prestart_core_threads(&self) -> io::Result<usize> {
-        // Bounded, since core threads that may retire can leave as fast as they come.
-        let core = self.0.ctl.load().core();
+        self.start_idle_workers(|ctl| ctl.workers() < ctl.core())
+    }
+
+    pub(super) fn start_idle_workers(
+        &self,
+        wanted: impl Fn(Snapshot) -> bool,
+    ) -> io::Result<usize> {
+        // Bounded, since threads that may retire can leave as fast as they come.
+        let most = self.0.ctl.load().max();
         let mut started = 0;
-        while started < core && self.prestart_core_thread()? {
+        while started < most && self.start_idle_worker(&wanted)? {
             started += 1;
         }
         Ok(started)
+    }
+
+    fn start_idle_worker(&self, wanted: impl Fn(Snapshot) -> bool) -> io::Result<bool> {
+        loop {
+            let ctl = self.0.ctl.load();
+            if ctl.is_shut_down() || !wanted(ctl) {
+                return Ok(false);
+            }
+            match self.start_worker(ctl, None) {
+                Ok(()) => return Ok(true),
+                Err(NotStarted::Outrun) => {}
+                Err(NotStarted::Failed(error)) => return Err(error),
+            }
+        }
     }
 
     /// Adds a worker, if the control word is still `seen`. Only success takes `first_task`.
@@ -66,7 +78,7 @@ impl PoolHandle {
         if !pool.ctl.begin_start(seen) {
             return Err(NotStarted::Outrun);
         }
-        if seen.workers() == pool.lasting_workers(seen) {
+        if seen.workers() == pool.config.read(Config::idling).lasting_workers(seen.core()) {
             // Keep-alive applies from now on, also to workers that sleep without a time limit.
             pool.waiters.task.wake_all();
         }

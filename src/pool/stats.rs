@@ -6,8 +6,8 @@ use crate::sync::Counter;
 
 /// A pool's [figures](crate::PoolHandle::stats). They are exact while nothing is changing.
 ///
-/// A task that the pool has taken ends in one of `completed`, `panicked`, `cancelled` and
-/// `discarded`, before its handle learns the outcome.
+/// A task that the pool has taken ends in one of `completed`, `panicked`, `cancelled`,
+/// `discarded` and `expired`, before its handle learns the outcome.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -34,6 +34,8 @@ pub struct Stats {
     pub discarded: u64,
     /// Tasks that were cancelled, while queued or running.
     pub cancelled: u64,
+    /// Tasks that waited in the queue for longer than their limit.
+    pub expired: u64,
     /// Tasks that `CallerRuns` ran on their submitter.
     pub caller_ran: u64,
 }
@@ -60,5 +62,6 @@ pub(super) struct Tallies {
     pub(super) rejected: Tally,
     pub(super) discarded: Tally,
     pub(super) cancelled: Tally,
+    pub(super) expired: Tally,
     pub(super) caller_ran: Tally,
 }

@@ -11,7 +11,7 @@ use super::roster::Member;
 use super::shared::{PoolHandle, Shared};
 use crate::queue::NoTask;
 use crate::sync::thread_local;
-use crate::task::{Claim, Host, Panic, Promise, RawTask, current_is_cancelled};
+use crate::task::{Claim, Failure, Host, Panic, Promise, RawTask, TaskError, current_is_cancelled};
 use crate::unwind::{Payload, catch};
 use crate::wait::Seat;
 
@@ -99,12 +99,18 @@ impl Worker {
     /// Runs tasks from the queue, until this worker is off the count.
     fn serve(&self, mut idler: Idler<'_>) {
         let pool = &*self.pool.0;
-        while !self.is_stopped() {
+        while let ctl = pool.ctl.load()
+            && !ctl.has_reached(RunState::Stop)
+        {
+            if ctl.is_overstaffed() && pool.ctl.shed() {
+                pool.wake_worker_if_needed();
+                return pool.signal_worker_free();
+            }
             match pool.queue.pop() {
-                Ok(popped) => {
+                Ok(taken) => {
                     idler.note_task();
                     pool.sweep_for_waiters();
-                    self.run(popped.into_task());
+                    self.run(taken.into_task());
                 }
                 Err(NoTask::Empty) => {
                     pool.signal_worker_free();
@@ -123,10 +129,12 @@ impl Worker {
     #[inline(always)]
     fn run(&self, mut task: RawTask) {
         self.member.set_busy(true);
-        if !task.is::<Promise>() {
+        if task.has_expired() {
+            self.pool.0.expire(task);
+        } else if let Some(promise) = task.promise() {
+            self.run_promised(promise);
+        } else {
             self.run_plain(&mut task);
-        } else if let Ok(promise) = task.downcast::<Promise>() {
-            self.run_promised(&promise);
         }
         self.member.set_busy(false);
     }
@@ -137,7 +145,7 @@ impl Worker {
         match self.between_hooks(|| catch(|| task.run())) {
             None => pool.complete_place(self.index),
             Some(panic) => {
-                pool.count_panicked();
+                pool.count(Failure::Panicked);
                 pool.report(panic);
                 pool.release_place();
             }
@@ -160,10 +168,18 @@ impl Worker {
         }
     }
 
+    /// Runs a task in the place of the one that joins it.
+    pub(super) fn run_inline(&self, mut claim: Claim<'_>) {
+        if self.run_claimed(&mut claim) {
+            self.pool.0.tallies.completed_inline.add_one();
+        }
+        self.pool.0.publish(claim);
+    }
+
     /// Returns whether the task completed.
-    pub(super) fn run_claimed(&self, claim: &mut Claim<'_>) -> bool {
+    fn run_claimed(&self, claim: &mut Claim<'_>) -> bool {
         let panic = self.between_hooks(|| claim.run());
-        self.pool.0.settle(claim, panic)
+        self.pool.0.settle(claim, panic.map(TaskError::Panicked))
     }
 
     #[inline(always)]

@@ -43,8 +43,8 @@ impl Lane {
     }
 
     #[inline]
-    pub(crate) fn push(&self, task: &mut Offer) -> bool {
-        self.main.push(task)
+    pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
+        self.main.push(task, level)
     }
 
     /// No `compact` may be running, or follow.
@@ -75,9 +75,9 @@ impl Lane {
     }
 
     #[inline]
-    pub(crate) fn has_news(&self) -> bool {
-        self.main.has_news()
-            || self.sidings.get().is_some_and(|sidings| sidings.rings.iter().any(Ring::has_news))
+    pub(crate) fn look(&self) -> Result<(), NoTask> {
+        let has_tasks = |sidings: &Sidings| sidings.rings.iter().any(|ring| ring.look().is_ok());
+        if self.sidings.get().is_some_and(has_tasks) { Ok(()) } else { self.main.look() }
     }
 
     /// Passes the first `entries` through `keep`, and leaves those that it returns first in line.
@@ -93,7 +93,7 @@ impl Lane {
         sidings.ahead.store(1 - sidings.ahead.load(Relaxed), Relaxed);
         let drain = |ring| iter::from_fn(move || Ring::pop(ring).ok().map(Popped::into_task));
         for task in drain(old).chain(drain(&self.main).take(entries)).filter_map(keep) {
-            let taken = new.push(&mut Offer::new(task));
+            let taken = new.push(&mut Offer::new(task), 0);
             debug_assert!(taken, "sidings are never closed");
         }
     }

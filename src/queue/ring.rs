@@ -91,14 +91,14 @@ impl Ring {
         next
     }
 
-    /// Leaves the task, and returns false, if the ring is closed.
+    /// Leaves the task, and returns false, if the ring is closed. `level` goes into its spot.
     #[inline]
-    pub(crate) fn push(&self, task: &mut Offer) -> bool {
+    pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         let mut link = self.link(&self.back);
         loop {
             let seal = match link.segment.push(task) {
                 Ok(position) => {
-                    task.spot = Some(Spot::Queue { segment: link.number, position });
+                    task.spot = Some(Spot::Lane { level, segment: link.number, position });
                     return true;
                 }
                 Err(Blocked::Full) => link.grow(),
@@ -149,15 +149,19 @@ impl Ring {
         self.link(&self.front).segment.survey();
     }
 
-    /// Whether a pop may find something other than `Empty`.
+    /// What a pop would find, except that it may be wrong about there being a task.
     #[inline]
-    pub(crate) fn has_news(&self) -> bool {
-        !matches!(self.link(&self.front).segment.head(), Head::End(None))
+    pub(crate) fn look(&self) -> Result<(), NoTask> {
+        match self.link(&self.front).segment.head() {
+            Head::Task(_) | Head::End(Some(Seal::Grown)) => Ok(()),
+            Head::End(Some(Seal::Closed)) => Err(NoTask::Closed),
+            Head::End(None) => Err(NoTask::Empty),
+        }
     }
 
     /// Lets `pop_dead` take the entry at `spot`.
     pub(crate) fn mark_dead(&self, spot: Spot) {
-        let Spot::Queue { segment, position } = spot else { return };
+        let Spot::Lane { segment, position, .. } = spot else { return };
         let mut links = successors(self.first.get(), |link| link.next.get());
         if let Some(link) = links.nth(segment as usize) {
             link.segment.mark_dead(position);

@@ -181,7 +181,7 @@ impl Segment {
             }
             Err(seal) => {
                 // SAFETY: we filled the cell, and no entry has passed it on.
-                *task = Offer::new(unsafe { self.slot(cell).empty() });
+                task.put_back(unsafe { self.slot(cell).empty() });
                 Err(Blocked::Sealed(seal))
             }
         }

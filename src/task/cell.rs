@@ -35,14 +35,14 @@ pub(crate) fn current_is_cancelled() -> bool {
 enum Stage<J: Job> {
     Job(J),
     Output(J::Output),
-    Panicked(Panic),
+    Failed(TaskError),
     Empty,
 }
 
 /// A [`Stage`] of any job type.
 trait AnyStage: Any + Send {
     fn run(&mut self);
-    fn fail(&mut self, panic: Panic);
+    fn fail(&mut self, error: TaskError);
     /// Drops what is there, except for a panic, which it returns.
     fn clear(&mut self) -> Option<Panic>;
 }
@@ -54,13 +54,13 @@ impl<J: Job> AnyStage for Stage<J> {
         }
     }
 
-    fn fail(&mut self, panic: Panic) {
-        *self = Self::Panicked(panic);
+    fn fail(&mut self, error: TaskError) {
+        *self = Self::Failed(error);
     }
 
     fn clear(&mut self) -> Option<Panic> {
         match mem::replace(self, Self::Empty) {
-            Self::Panicked(panic) => Some(panic),
+            Self::Failed(TaskError::Panicked(panic)) => Some(panic),
             _ => None,
         }
     }
@@ -104,7 +104,7 @@ pub(super) fn promise<J: Job>(job: J, host_id: u64) -> (Promise, Receipt, Reader
     });
     let reader = Reader(|stage| match take_stage::<J>(stage) {
         Stage::Output(output) => Ok(output),
-        Stage::Panicked(panic) => Err(TaskError::Panicked(panic)),
+        Stage::Failed(error) => Err(error),
         Stage::Job(_) | Stage::Empty => Err(TaskError::Discarded),
     });
     let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>(), host_id };
@@ -141,7 +141,7 @@ impl Promise {
     }
 
     /// A way to tell the handle about the task, after the promise has gone.
-    pub(super) fn tracker(&self) -> Tracker {
+    pub(crate) fn tracker(&self) -> Tracker {
         Tracker(self.cell.clone())
     }
 
@@ -183,10 +183,10 @@ impl Claim<'_> {
         ended
     }
 
-    /// Decides the outcome of a run: from here on the task cannot be cancelled.
-    pub(crate) fn settle(&mut self, panic: Option<Panic>) -> Verdict {
-        if let Some(panic) = panic {
-            self.with_stage(|stage| stage.fail(panic));
+    /// Decides the outcome, once the job has left the cell: from here on the task cannot be cancelled.
+    pub(crate) fn settle(&mut self, error: Option<TaskError>) -> Verdict {
+        if let Some(error) = error {
+            self.with_stage(|stage| stage.fail(error));
         }
         self.0.state.settle().verdict()
     }
@@ -237,7 +237,7 @@ impl Receipt {
         self.cell.state.load().is_queued()
     }
 
-    pub(super) fn has_come_home(&self) -> bool {
+    pub(crate) fn has_come_home(&self) -> bool {
         self.cell.state.load().has_come_home()
     }
 
@@ -296,7 +296,7 @@ impl Receipt {
     }
 }
 
-/// Lets a promise travel as a `RawTask`. Whoever takes it out downcasts it and never runs it.
+/// Lets a promise travel as a `RawTask`. Whoever takes it out claims it, and never runs it.
 impl Job for Promise {
     type Output = ();
 

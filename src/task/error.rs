@@ -14,11 +14,33 @@ use crate::unwind::Payload;
 pub enum TaskError {
     /// The task panicked.
     Panicked(Panic),
-    /// The task was [cancelled](crate::TaskHandle::cancel).
+    /// The task was [cancelled](crate::TaskHandle::cancel), or its scheduler was shut down.
     Cancelled,
     /// The task was dropped without running: by a policy, or by whoever got it as a
     /// [`Task`](crate::Task).
     Discarded,
+    /// The task waited in the queue for longer than its [limit](crate::Builder::expires_in).
+    Expired,
+}
+
+/// A [`TaskError`] without its details.
+#[derive(Clone, Copy)]
+pub(crate) enum Failure {
+    Panicked,
+    Cancelled,
+    Discarded,
+    Expired,
+}
+
+impl TaskError {
+    pub(super) fn kind(&self) -> Failure {
+        match self {
+            Self::Panicked(_) => Failure::Panicked,
+            Self::Cancelled => Failure::Cancelled,
+            Self::Discarded => Failure::Discarded,
+            Self::Expired => Failure::Expired,
+        }
+    }
 }
 
 impl fmt::Display for TaskError {
@@ -27,6 +49,7 @@ impl fmt::Display for TaskError {
             Self::Panicked(panic) => panic.fmt(f),
             Self::Cancelled => f.write_str("the task was cancelled"),
             Self::Discarded => f.write_str("the task was discarded before it ran"),
+            Self::Expired => f.write_str("the task expired before it ran"),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::cell::{Reader, promise};
 use super::{Host, Job, Promise, RawTask, Receipt, Spot, TaskError};
-use crate::wait::Stopwatch;
+use crate::wait::{Moment, Stopwatch};
 
 /// How long a join looks for the outcome before it sleeps: about the cost of being woken.
 const JOIN_SPIN: Duration = Duration::from_micros(10);
@@ -33,14 +33,20 @@ pub struct TaskHandle<T> {
     receipt: Option<Receipt>,
     reader: Reader<T>,
     spot: Option<Spot>,
+    /// When a joiner should ask the host for help again: at the expiry, or when a timer is due.
+    due: Option<Moment>,
     host: Arc<dyn Host>,
 }
 
 impl<T> TaskHandle<T> {
-    /// Returns a handle for `job`, and the task that will fulfil it.
-    pub(crate) fn new<J: Job<Output = T>>(job: J, host: Arc<dyn Host>) -> (Self, RawTask) {
+    /// Returns a handle for `job`, and the promise that will fulfil it.
+    pub(crate) fn new<J: Job<Output = T>>(
+        job: J,
+        due: Option<Moment>,
+        host: Arc<dyn Host>,
+    ) -> (Self, Promise) {
         let (promise, receipt, reader) = promise(job, host.id());
-        (Self { receipt: Some(receipt), reader, spot: None, host }, RawTask::new(promise))
+        (Self { receipt: Some(receipt), reader, spot: None, due, host }, promise)
     }
 
     /// Notes where the pool put the task: `None` if a policy sent it elsewhere.
@@ -50,13 +56,9 @@ impl<T> TaskHandle<T> {
 
     /// Undoes `new`, for a task that a pool hands back. Fails if it is not this handle's task.
     pub(crate) fn take_back<J: Job>(&self, task: RawTask) -> Result<J, RawTask> {
-        let promise = task.downcast::<Promise>()?;
-        if promise.belongs_to(self.receipt())
-            && let Ok(mut claim) = promise.claim_to_drop()
-        {
-            return Ok(claim.take_job());
-        }
-        Err(RawTask::new(promise))
+        let promise = task.promise().filter(|promise| promise.belongs_to(self.receipt()));
+        let job = promise.and_then(|promise| Some(promise.claim_to_drop().ok()?.take_job()));
+        job.ok_or(task)
     }
 
     /// Waits for the task's outcome.
@@ -95,6 +97,14 @@ impl<T> TaskHandle<T> {
         self.receipt.as_ref().is_none_or(Receipt::is_finished)
     }
 
+    /// For a [scheduled](crate::Scheduler::schedule) task, the time until it is due: zero once it
+    /// is. For any other, `None`.
+    #[doc(alias = "getDelay")]
+    pub fn delay(&self) -> Option<Duration> {
+        let due = self.due.filter(|_| matches!(self.spot, Some(Spot::Timer { .. })))?;
+        Some(due.since(Moment::now()))
+    }
+
     /// Makes the outcome [`Cancelled`](TaskError::Cancelled), at once. Returns false if the outcome
     /// was already decided.
     ///
@@ -115,21 +125,30 @@ impl<T> TaskHandle<T> {
         self.receipt.as_ref().expect(TAKEN)
     }
 
-    /// Returns whether the task has finished, having run it here if this is a worker of its pool.
-    fn finish_if_worker(&self) -> bool {
+    /// Returns whether the task has finished, after doing what this thread can towards that.
+    pub(crate) fn help(&self) -> bool {
         if let Some(spot) = self.spot() {
-            self.host.run_if_worker(self.receipt(), spot);
+            self.host.help(self.receipt(), spot, self.due.is_some_and(Moment::has_come));
         }
         self.receipt().is_finished()
     }
 
+    /// Has the waker called when the task finishes. Unlike a poll, this never runs the task.
+    pub(crate) fn watch(&self, cx: &Context<'_>) -> Poll<()> {
+        self.receipt().poll(cx)
+    }
+
     fn wait(&self, limit: Duration) -> bool {
-        if self.finish_if_worker() {
+        if self.help() {
             return true;
         }
         let (receipt, mut watch) = (self.receipt(), Stopwatch::start());
-        self.host.spinner().until(&mut watch, limit.min(JOIN_SPIN), || receipt.is_finished())
-            || receipt.block(watch.deadline(limit))
+        if self.host.spinner().until(&mut watch, limit.min(JOIN_SPIN), || receipt.is_finished()) {
+            return true;
+        }
+        let deadline = watch.deadline(limit);
+        let due = self.due.map(Moment::deadline).filter(|&due| due < deadline);
+        due.is_some_and(|due| receipt.block(due) || self.help()) || receipt.block(deadline)
     }
 
     fn take_outcome(&mut self) -> Result<T, TaskError> {
@@ -141,8 +160,8 @@ impl<T> Future for TaskHandle<T> {
     type Output = Result<T, TaskError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if !self.finish_if_worker() {
-            ready!(self.receipt().poll(cx));
+        if !self.help() {
+            ready!(self.watch(cx));
         }
         Poll::Ready(self.take_outcome())
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Claim, Panic, Promise, RawTask, Receipt, Spot, Verdict};
+use super::{Claim, Failure, Panic, RawTask, Receipt, Spot, TaskError, Verdict};
 use crate::unwind::{Payload, catch};
 use crate::wait::Spinner;
 
@@ -17,12 +17,12 @@ pub(crate) trait Host: Send + Sync {
     /// Cancels a task. It has no `spot` if the pool never accepted it.
     fn cancel(&self, receipt: &Receipt, spot: Option<Spot>) -> bool;
 
-    /// Runs a task that is still queued, if the calling thread is one of the pool's workers.
-    fn run_if_worker(&self, receipt: &Receipt, spot: Spot);
+    /// Does what a joiner can for a task that has not started: runs it if this thread is one of the
+    /// pool's workers, or expires it. `is_due` says whether the handle's moment has come.
+    fn help(&self, receipt: &Receipt, spot: Spot, is_due: bool);
 
-    fn count_discarded(&self);
-
-    fn count_panicked(&self);
+    /// Counts a task that ended without a result.
+    fn count(&self, failure: Failure);
 
     /// Takes a panic that no handle will read.
     fn report(&self, panic: Panic);
@@ -48,18 +48,18 @@ pub(crate) trait Host: Send + Sync {
         }
     }
 
-    /// Decides the outcome of a run, and drops it if it is unwanted. Returns whether the task
-    /// completed: it neither panicked nor was cancelled.
-    fn settle(&self, claim: &mut Claim<'_>, panic: Option<Panic>) -> bool {
-        let panicked = panic.is_some();
-        let verdict = claim.settle(panic);
-        if panicked && verdict != Verdict::Cancelled {
-            self.count_panicked();
+    /// Decides the outcome, and drops it if it is unwanted. Returns whether the task completed: it
+    /// has no error, and was not cancelled.
+    fn settle(&self, claim: &mut Claim<'_>, error: Option<TaskError>) -> bool {
+        let failure = error.as_ref().map(TaskError::kind);
+        let verdict = claim.settle(error);
+        if let Some(failure) = failure.filter(|_| verdict != Verdict::Cancelled) {
+            self.count(failure);
         }
         if verdict != Verdict::Wanted {
             self.dispose(claim);
         }
-        !panicked && verdict != Verdict::Cancelled
+        failure.is_none() && verdict != Verdict::Cancelled
     }
 
     fn publish(&self, claim: Claim<'_>) {
@@ -68,28 +68,42 @@ pub(crate) trait Host: Send + Sync {
         }
     }
 
-    /// Ends a task that will never run.
-    fn discard(&self, mut claim: Claim<'_>) {
+    /// Ends a claimed task that will never run.
+    fn abandon_claim(&self, mut claim: Claim<'_>, reason: TaskError) {
         self.dispose(&mut claim);
-        self.count_discarded();
+        self.settle(&mut claim, Some(reason));
         self.publish(claim);
     }
 
+    /// Ends a task that will never run, and that holds no place.
+    fn abandon(&self, task: RawTask, reason: TaskError) {
+        match task.promise() {
+            Some(promise) => {
+                promise.claim_to_drop().map_or((), |claim| self.abandon_claim(claim, reason))
+            }
+            None => {
+                self.drop_plain(task);
+                self.count(reason.kind());
+            }
+        }
+    }
+
+    fn drop_plain(&self, task: RawTask) {
+        if let Err(payload) = catch(|| drop(task)) {
+            self.report(self.caught(payload));
+        }
+    }
+
     /// Runs a task on a thread that is not acting as a worker: no hooks, and no place to give back.
-    fn run_outside(&self, task: RawTask) {
-        match task.downcast::<Promise>() {
-            Ok(promise) => {
-                let Ok(mut claim) = promise.claim() else { return };
-                let panic = claim.run().err().map(|payload| self.caught(payload));
-                self.settle(&mut claim, panic);
-                self.publish(claim);
-            }
-            Err(mut plain) => {
-                if let Err(payload) = catch(|| plain.run()) {
-                    self.count_panicked();
-                    self.report(self.caught(payload));
-                }
-            }
+    fn run_outside(&self, mut task: RawTask) {
+        if let Some(promise) = task.promise() {
+            let Ok(mut claim) = promise.claim() else { return };
+            let panic = claim.run().err().map(|payload| self.caught(payload));
+            self.settle(&mut claim, panic.map(TaskError::Panicked));
+            self.publish(claim);
+        } else if let Err(payload) = catch(|| task.run()) {
+            self.count(Failure::Panicked);
+            self.report(self.caught(payload));
         }
     }
 }

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Host, Job, Promise, RawTask, Tracker};
-use crate::unwind::catch;
+use super::{Host, Job, Promise, RawTask, TaskError, Tracker};
+use crate::wait::Moment;
 
 /// A task that a pool gave up: to a [custom policy](crate::WhenFull::custom), or in
 /// [`shutdown_now`](crate::PoolHandle::shutdown_now).
@@ -15,49 +15,50 @@ use crate::unwind::catch;
 /// [`Discarded`](crate::TaskError::Discarded) if the task is dropped.
 pub struct Task {
     /// `None` only while the task is being taken apart.
-    work: Option<Work>,
+    raw: Option<RawTask>,
     origin: Arc<dyn Host>,
-}
-
-enum Work {
-    Plain(RawTask),
-    Promised(Promise),
 }
 
 impl Task {
     pub(crate) fn new(raw: RawTask, origin: Arc<dyn Host>) -> Self {
-        Self { work: Some(raw.downcast().map_or_else(Work::Plain, Work::Promised)), origin }
+        Self { raw: Some(raw), origin }
     }
 
-    /// Erases a job's type. A `Task` is unwrapped, so it keeps its identity from pool to pool.
+    /// Like `new`, and puts the task out of its handle's reach, unless that has claimed it.
+    pub(crate) fn released(raw: RawTask, origin: Arc<dyn Host>) -> Option<Self> {
+        raw.promise().and_then(Promise::release).is_none().then(|| Self::new(raw, origin))
+    }
+
+    /// Erases a job's type. A `Task` is unwrapped, so that it keeps its identity and its own expiry
+    /// from pool to pool.
     #[inline]
-    pub(crate) fn erase<J: Job>(job: J) -> RawTask {
-        cast::<J, Self>(job).map_or_else(RawTask::new, Self::into_raw)
+    pub(crate) fn erase<J: Job>(job: J, expiry: Option<Moment>) -> RawTask {
+        cast::<J, Self>(job).map_or_else(|job| RawTask::expiring(job, expiry), Self::into_raw)
     }
 
     /// If `job` is a task whose handle belongs to `pool`, returns a way to tell that handle.
     #[inline]
     pub(crate) fn tracker_for<J: Job>(job: &J, pool: &dyn Host) -> Option<Tracker> {
-        let task = (job as &dyn Any).downcast_ref::<Self>()?;
-        match &task.work {
-            Some(Work::Promised(promise)) if promise.is_from(pool.id()) => Some(promise.tracker()),
-            _ => None,
-        }
+        let promise = (job as &dyn Any).downcast_ref::<Self>()?.promise()?;
+        promise.is_from(pool.id()).then(|| promise.tracker())
     }
 
     /// Undoes `erase`, for a task that a pool hands back.
     pub(crate) fn restore<J: Job>(raw: RawTask, origin: Arc<dyn Host>) -> Result<J, Self> {
-        if std::any::TypeId::of::<J>() == std::any::TypeId::of::<Self>() {
-            return cast(Self::new(raw, origin));
-        }
-        raw.downcast().map_err(|other| Self::new(other, origin))
+        cast(Self::new(raw, origin)).or_else(Self::downcast_plain)
     }
 
     pub(crate) fn into_raw(mut self) -> RawTask {
-        match self.work.take().expect("a task is taken apart once") {
-            Work::Plain(raw) => raw,
-            Work::Promised(promise) => RawTask::new(promise),
-        }
+        self.raw.take().expect("a task is taken apart once")
+    }
+
+    fn promise(&self) -> Option<&Promise> {
+        self.raw.as_ref()?.promise()
+    }
+
+    fn downcast_plain<J: Job>(self) -> Result<J, Self> {
+        let origin = self.origin.clone();
+        self.into_raw().downcast().map_err(|other| Self::new(other, origin))
     }
 
     /// Runs the task on this thread, unless it has been cancelled.
@@ -71,16 +72,13 @@ impl Task {
 
     /// Whether the task came from `submit`, and so was given a [`TaskHandle`](crate::TaskHandle).
     pub fn has_handle(&self) -> bool {
-        matches!(self.work, Some(Work::Promised(_)))
+        self.promise().is_some()
     }
 
     /// Whether the task was made from a job of type `J`.
     pub fn is<J: Job>(&self) -> bool {
-        match &self.work {
-            Some(Work::Plain(raw)) => raw.is::<J>(),
-            Some(Work::Promised(promise)) => promise.holds::<J>(),
-            None => false,
-        }
+        self.raw.as_ref().is_some_and(RawTask::is::<J>)
+            || self.promise().is_some_and(Promise::holds::<J>)
     }
 
     /// Takes out the job. The task's handle, if it has one, resolves as
@@ -90,16 +88,15 @@ impl Task {
     ///
     /// The task comes back if its job is not a `J`, or has been cancelled.
     pub fn downcast<J: Job>(self) -> Result<J, Self> {
-        if let Some(Work::Promised(promise)) = &self.work
+        if let Some(promise) = self.promise()
             && promise.holds::<J>()
             && let Ok(mut claim) = promise.claim_to_drop()
         {
             let job = claim.take_job();
-            self.origin.discard(claim);
+            self.origin.abandon_claim(claim, TaskError::Discarded);
             return Ok(job);
         }
-        let origin = self.origin.clone();
-        self.into_raw().downcast().map_err(|other| Self::new(other, origin))
+        self.downcast_plain()
     }
 }
 
@@ -121,18 +118,11 @@ impl Job for Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        match self.work.take() {
-            Some(Work::Promised(promise)) => {
-                if let Ok(claim) = promise.claim_to_drop() {
-                    self.origin.discard(claim);
-                }
-            }
+        match self.raw.take() {
+            Some(raw) if raw.promise().is_some() => self.origin.abandon(raw, TaskError::Discarded),
             // In a `Vec` of tasks, a second destructor to panic would abort the process.
-            plain => {
-                if let Err(payload) = catch(|| drop(plain)) {
-                    self.origin.report(self.origin.caught(payload));
-                }
-            }
+            Some(plain) => self.origin.drop_plain(plain),
+            None => {}
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A task on its way into a pool.
 
-use super::{RawTask, VTable};
+use super::{Rank, RawTask, VTable};
 
 const TAKEN: &str = "an offer is taken once";
 
@@ -9,8 +9,19 @@ const TAKEN: &str = "an offer is taken once";
 pub(crate) enum Spot {
     /// Where the handle cannot mark it: with a new worker, say.
     Unlisted,
-    /// In the queue.
-    Queue { segment: u32, position: u64 },
+    Lane {
+        level: u8,
+        segment: u32,
+        position: u64,
+    },
+    Keyed {
+        serial: u64,
+    },
+    /// With a scheduler.
+    Timer {
+        slot: u32,
+        serial: u64,
+    },
 }
 
 /// Each step of a submit borrows this. The one that succeeds takes the task, and says where to.
@@ -18,6 +29,7 @@ pub(crate) enum Spot {
 /// Passing both by value, in and out of `Result`s, would nearly double the cost of a submit.
 pub(crate) struct Offer {
     task: Option<RawTask>,
+    pub(crate) rank: Rank,
     /// Stays `None` if a policy sends the task out of the pool.
     pub(crate) spot: Option<Spot>,
 }
@@ -25,7 +37,17 @@ pub(crate) struct Offer {
 impl Offer {
     #[inline]
     pub(crate) fn new(task: RawTask) -> Self {
-        Self { task: Some(task), spot: None }
+        Self::ranked(task, Rank::default())
+    }
+
+    #[inline]
+    pub(crate) fn ranked(task: RawTask, rank: Rank) -> Self {
+        Self { task: Some(task), rank, spot: None }
+    }
+
+    /// Undoes `take`.
+    pub(crate) fn put_back(&mut self, task: RawTask) {
+        self.task = Some(task);
     }
 
     #[inline]

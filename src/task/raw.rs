@@ -4,20 +4,16 @@
 
 use std::any::TypeId;
 use std::marker::PhantomData;
-use std::mem::{self, ManuallyDrop, MaybeUninit};
+use std::mem::{self, ManuallyDrop};
 
-use super::Job;
+use super::{Job, Promise, Storage};
+use crate::wait::Moment;
 
-/// The bytes of a job.
-#[repr(C, align(16))]
-pub(crate) struct Storage(MaybeUninit<[u8; 48]>);
-
-impl Storage {
-    pub(crate) const EMPTY: Self = Self(MaybeUninit::uninit());
-}
+/// Where a task that can expire keeps that moment. Its job gets the bytes before.
+const EXPIRY_OFFSET: usize = Storage::BYTES - size_of::<Moment>();
 
 /// Whether [`execute`](crate::PoolHandle::execute) stores this job without allocating: it does for
-/// a size of up to 48 bytes and an alignment of up to 16.
+/// a size of up to 48 bytes and an alignment of up to 16. A task that can expire has 40 bytes.
 ///
 /// ```
 /// let (small, large) = ([0u8; 48], [0u8; 49]);
@@ -25,22 +21,7 @@ impl Storage {
 /// assert!(!ctlpool::is_stored_inline(&move || println!("{large:?}")));
 /// ```
 pub const fn is_stored_inline<J: Job>(_job: &J) -> bool {
-    fits::<J>()
-}
-
-const fn fits<J>() -> bool {
-    size_of::<J>() <= size_of::<Storage>() && align_of::<J>() <= align_of::<Storage>()
-}
-
-/// Stands in for a job that does not fit.
-struct Boxed<J>(Box<J>);
-
-impl<J: Job> Job for Boxed<J> {
-    type Output = J::Output;
-
-    fn run(self) -> J::Output {
-        self.0.run()
-    }
+    Storage::holds_inline::<J>(Storage::BYTES)
 }
 
 /// Stands in for a job that has run.
@@ -54,24 +35,27 @@ impl Job for Spent {
 
 /// The type of a stored job. Both functions consume the job that their argument holds.
 pub(crate) struct VTable {
-    run: unsafe fn(*mut Storage),
-    drop: Option<unsafe fn(*mut Storage)>,
-    stored_type: TypeId,
+    run: unsafe fn(&Storage),
+    drop: Option<unsafe fn(&Storage)>,
+    job_type: TypeId,
+    /// The bytes that the job was given.
+    room: usize,
 }
 
 impl VTable {
-    const fn of<J: Job>() -> &'static Self {
+    const fn of<J: Job, const ROOM: usize>() -> &'static Self {
         &const {
             Self {
-                // SAFETY: callers pass storage that holds a `J`, and do not use it again.
-                run: |storage| drop(unsafe { storage.cast::<J>().read() }.run()),
-                drop: if mem::needs_drop::<J>() {
+                // SAFETY: callers pass storage that was made of a `J`, and do not use it again.
+                run: |storage| drop(unsafe { storage.read::<J>(ROOM) }.run()),
+                drop: if mem::needs_drop::<J>() || !Storage::holds_inline::<J>(ROOM) {
                     // SAFETY: as above.
-                    Some(|storage| unsafe { storage.cast::<J>().drop_in_place() })
+                    Some(|storage| drop(unsafe { storage.read::<J>(ROOM) }))
                 } else {
                     None
                 },
-                stored_type: TypeId::of::<J>(),
+                job_type: TypeId::of::<J>(),
+                room: ROOM,
             }
         }
     }
@@ -87,49 +71,59 @@ pub(crate) struct RawTask {
 impl RawTask {
     #[inline]
     pub(crate) fn new<J: Job>(job: J) -> Self {
-        if fits::<J>() { Self::store(job) } else { Self::store(Boxed(Box::new(job))) }
+        const ROOM: usize = Storage::BYTES;
+        // SAFETY: the vtable and the storage agree.
+        unsafe { Self::from_parts(VTable::of::<J, ROOM>(), Storage::new(job, ROOM)) }
     }
 
     #[inline]
-    fn store<J: Job>(job: J) -> Self {
-        assert!(fits::<J>());
-        let mut storage = Storage::EMPTY;
-        // SAFETY: the storage is large and aligned enough, and then holds a `J`, as the vtable says.
+    pub(crate) fn expiring<J: Job>(job: J, expiry: Option<Moment>) -> Self {
+        let Some(expiry) = expiry else { return Self::new(job) };
+        let mut storage = Storage::new(job, EXPIRY_OFFSET);
+        // SAFETY: the last bytes are free, and aligned for a `Moment`. The vtable says so too.
         unsafe {
-            (&raw mut storage).cast::<J>().write(job);
-            Self::from_parts(VTable::of::<J>(), storage)
+            (&raw mut storage).byte_add(EXPIRY_OFFSET).cast::<Moment>().write(expiry);
+            Self::from_parts(VTable::of::<J, EXPIRY_OFFSET>(), storage)
+        }
+    }
+
+    #[inline]
+    pub(crate) fn has_expired(&self) -> bool {
+        self.vtable.room == EXPIRY_OFFSET && {
+            let storage = &raw const self.storage;
+            // SAFETY: only `expiring` uses such a vtable, and it has put a `Moment` there.
+            unsafe { storage.byte_add(EXPIRY_OFFSET).cast::<Moment>().read() }.has_come()
         }
     }
 
     /// Runs the job, and leaves one that does nothing. Taking `self` would cost a copy.
     #[inline(always)]
     pub(crate) fn run(&mut self) {
-        let vtable = mem::replace(&mut self.vtable, VTable::of::<Spent>());
+        let vtable = mem::replace(&mut self.vtable, VTable::of::<Spent, { Storage::BYTES }>());
         // SAFETY: the old vtable matches the storage. Any bytes are a `Spent`.
-        unsafe { (vtable.run)(&raw mut self.storage) }
+        unsafe { (vtable.run)(&self.storage) }
     }
 
     #[inline]
     pub(crate) fn is<J: 'static>(&self) -> bool {
-        let stored_type = if fits::<J>() { TypeId::of::<J>() } else { TypeId::of::<Boxed<J>>() };
-        self.vtable.stored_type == stored_type
+        self.vtable.job_type == TypeId::of::<J>()
     }
 
+    /// The promise that this task is, if it came from `submit`.
     #[inline]
+    pub(crate) fn promise(&self) -> Option<&Promise> {
+        const { assert!(Storage::holds_inline::<Promise>(EXPIRY_OFFSET)) };
+        // SAFETY: `is` found this very type, which is always stored inline.
+        self.is::<Promise>().then(|| unsafe { &*(&raw const self.storage).cast() })
+    }
+
     pub(crate) fn downcast<J: 'static>(self) -> Result<J, Self> {
         if !self.is::<J>() {
             return Err(self);
         }
         let task = ManuallyDrop::new(self);
-        let stored = &raw const task.storage;
         // SAFETY: `is` found this very type in the storage, and `ManuallyDrop` gives it up.
-        Ok(unsafe {
-            if fits::<J>() {
-                stored.cast::<J>().read()
-            } else {
-                *stored.cast::<Boxed<J>>().read().0
-            }
-        })
+        Ok(unsafe { task.storage.read(task.vtable.room) })
     }
 
     #[inline]
@@ -140,7 +134,8 @@ impl RawTask {
     /// Gives up the job's bytes. The job leaks unless they return to `from_parts`.
     #[inline]
     pub(crate) fn into_storage(self) -> Storage {
-        Storage(ManuallyDrop::new(self).storage.0)
+        // SAFETY: `ManuallyDrop` makes this a move.
+        unsafe { std::ptr::read(&ManuallyDrop::new(self).storage) }
     }
 
     /// # Safety
@@ -157,7 +152,7 @@ impl Drop for RawTask {
     fn drop(&mut self) {
         if let Some(drop) = self.vtable.drop {
             // SAFETY: the vtable matches the storage, which is not used again.
-            unsafe { drop(&raw mut self.storage) }
+            unsafe { drop(&self.storage) }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::sync::{Instant, thread};
+use crate::sync::{Instant, epoch, thread};
 
 /// The time since a start, as of the last look at the clock. Reading it costs nothing.
 pub(crate) struct Stopwatch {
@@ -51,5 +51,44 @@ impl Deadline {
             Self::At(end) => thread::park_timeout(end.saturating_duration_since(Instant::now())),
             Self::Never => thread::park(),
         }
+    }
+}
+
+/// A point in time in 8 bytes. Past the range of those, about 584 years, it is never.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment(u64);
+
+impl Moment {
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    pub(crate) fn now() -> Self {
+        Self(0).plus(epoch().elapsed())
+    }
+
+    pub(crate) fn after(delay: Duration) -> Self {
+        Self::now().plus(delay)
+    }
+
+    pub(crate) fn at(instant: Instant) -> Self {
+        Self(0).plus(instant.saturating_duration_since(epoch()))
+    }
+
+    pub(crate) fn plus(self, length: Duration) -> Self {
+        Self(self.0.saturating_add(length.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+
+    /// Zero if `earlier` is not.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+
+    pub(crate) fn has_come(self) -> bool {
+        self <= Self::now()
+    }
+
+    pub(crate) fn deadline(self) -> Deadline {
+        let instant =
+            epoch().checked_add(Duration::from_nanos(self.0)).filter(|_| self != Self::NEVER);
+        instant.map_or(Deadline::Never, Deadline::At)
     }
 }

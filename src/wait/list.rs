@@ -6,8 +6,8 @@
 
 use std::future::poll_fn;
 use std::iter::successors;
+use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::task::Poll;
 
 use super::{Deadline, WakerCell};
 use crate::once_box::OnceBox;
@@ -39,7 +39,7 @@ impl Block {
         let mut asleep = self.asleep.load(Relaxed) & candidates;
         while asleep != 0 {
             let place = asleep.trailing_zeros() as usize;
-            // Release: shows the sleeper, and `WaitList::sleepers`, the reason for the wake.
+            // Release: shows the sleeper the reason for the wake.
             let before = self.asleep.fetch_and(!(1 << place), Release);
             if before & (1 << place) != 0 {
                 self.wakers[place].wake();
@@ -78,7 +78,7 @@ impl WaitList {
             };
             // Acquire: pairs with the last tenant's `drop`.
             if let Ok(before) = block.leased.fetch_update(Acquire, Relaxed, lease) {
-                return Seat { block, index: base + lowest_free(before) };
+                return Seat { list: self, block, index: base + lowest_free(before) };
             }
             block = block.next.get_or_init(Block::new);
             base += SEATS_PER_BLOCK;
@@ -91,8 +91,7 @@ impl WaitList {
     }
 
     pub(crate) fn sleepers(&self) -> usize {
-        // Acquire: pairs with `wake_lowest`.
-        self.blocks().map(|block| block.asleep.load(Acquire).count_ones() as usize).sum()
+        self.blocks().map(|block| block.asleep.load(Relaxed).count_ones() as usize).sum()
     }
 
     /// Wakes the sleeper in the lowest seat, so that those in high seats sleep on undisturbed.
@@ -143,15 +142,7 @@ impl WaitList {
     pub(crate) async fn until(&self, done: impl Fn() -> bool) {
         let seat = self.seat();
         while !done() {
-            seat.announce();
-            poll_fn(|cx| {
-                if done() {
-                    Poll::Ready(())
-                } else {
-                    seat.waker().poll_until(cx, || seat.is_woken())
-                }
-            })
-            .await;
+            seat.sleep_async(&done).await;
         }
     }
 }
@@ -168,6 +159,7 @@ impl Drop for WaitList {
 
 /// One waiter's place in a [`WaitList`].
 pub(crate) struct Seat<'list> {
+    list: &'list WaitList,
     block: &'list Block,
     index: usize,
 }
@@ -183,6 +175,30 @@ impl Seat<'_> {
     pub(crate) fn sleep(&self, deadline: Deadline, ready: impl FnOnce() -> bool) -> bool {
         self.announce();
         (!ready() && self.waker().block_until(deadline, || self.is_woken())) || !self.withdraw()
+    }
+
+    /// The async form of `sleep`. If it is dropped after a wake, the wake goes to another sleeper.
+    pub(crate) async fn sleep_async(&self, ready: impl FnOnce() -> bool) {
+        struct PassOn<'seat>(&'seat Seat<'seat>);
+        impl Drop for PassOn<'_> {
+            fn drop(&mut self) {
+                self.0.waker().clear();
+                if !self.0.withdraw() {
+                    // Stands in for the fence of the waker.
+                    fence_after_rmw();
+                    self.0.list.wake_in_turn();
+                }
+            }
+        }
+
+        self.announce();
+        if ready() {
+            self.withdraw();
+        } else {
+            let if_dropped = PassOn(self);
+            poll_fn(|cx| self.waker().poll_until(cx, || self.is_woken())).await;
+            mem::forget(if_dropped);
+        }
     }
 
     fn bit(&self) -> u64 {
@@ -213,11 +229,6 @@ impl Seat<'_> {
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        if !self.is_woken() {
-            // Only a future can be dropped in mid-wait.
-            self.withdraw();
-            self.waker().clear();
-        }
         // Release: orders our use of the seat before the next tenant's.
         self.block.leased.fetch_and(!self.bit(), Release);
     }

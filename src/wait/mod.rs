@@ -5,7 +5,7 @@ mod list;
 mod spin;
 mod waker;
 
-pub(crate) use deadline::{Deadline, Stopwatch};
+pub(crate) use deadline::{Deadline, Moment, Stopwatch};
 pub(crate) use list::{Seat, WaitList};
 pub(crate) use spin::{Backoff, Spinner};
 pub(crate) use waker::WakerCell;

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -88,16 +88,17 @@ impl WakerCell {
         }
     }
 
-    /// Returns false if a `wake` ran at the same time, in which case it may have missed `waiter`.
+    /// Returns false if a `wake` ran at the same time, in which case it may have missed `waiter`,
+    /// and the caller must soon register again.
     fn register(&self, waiter: Option<Waiter>) -> bool {
         // Acquire: pairs with the last owner's release, and with `wake`.
-        if self.state.compare_exchange(FREE, REGISTERING, Acquire, Acquire).is_err() {
+        if self.state.compare_exchange(FREE, REGISTERING, Acquire, Relaxed).is_err() {
             return false;
         }
         // SAFETY: we moved `state` away from `FREE`.
         let previous = self.waiter.with_mut(|slot| unsafe { slot.replace(waiter) });
-        // Release: hands `waiter` to the next owner. Acquire: pairs with a `wake` that we blocked.
-        let undisturbed = self.state.swap(FREE, AcqRel) == REGISTERING;
+        // Release: hands `waiter` to the next owner.
+        let undisturbed = self.state.swap(FREE, Release) == REGISTERING;
         drop(previous);
         undisturbed
     }

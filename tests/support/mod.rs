@@ -147,7 +147,14 @@ pub fn held_worker(capacity: usize, policy: WhenFull) -> (ThreadPool, Gate) {
 
 /// Every valid pair of a queue and a built-in policy.
 pub fn queues_and_policies() -> impl Iterator<Item = (Queue, WhenFull)> {
-    let queues = [Queue::bounded(1), Queue::bounded(100), Queue::unbounded(), Queue::handoff()];
+    let queues = [
+        Queue::bounded(1),
+        Queue::bounded(100),
+        Queue::unbounded(),
+        Queue::handoff(),
+        Queue::priority(3, 50),
+        Queue::keyed(50),
+    ];
     let pairs = queues.into_iter().flat_map(|queue| {
         [
             WhenFull::Reject,

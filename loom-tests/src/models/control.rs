@@ -1,17 +1,20 @@
 //! The control word, and the count of places.
 
-#![allow(clippy::duplicate_mod, reason = "both modules are private to the pool")]
+#![allow(clippy::duplicate_mod, reason = "these modules are private to the pool")]
 
 #[path = "../../../src/pool/ctl.rs"]
 mod ctl;
+#[path = "../../../src/pool/live.rs"]
+mod live;
 #[path = "../../../src/pool/places.rs"]
 mod places;
 
 use std::sync::Arc;
 
 use self::ctl::{Ctl, RunState};
+use self::live::Live;
 use self::places::Places;
-use super::harness::{Plain, exhaustively, spawn};
+use super::harness::{Plain, exhaustively, spawn, with_extra_preemptions};
 
 fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
     let ctl = Ctl::new(0, workers);
@@ -23,7 +26,7 @@ fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
 }
 
 fn retire((ctl, places): &(Ctl, Places), floor: usize) -> bool {
-    ctl.retire(floor, |rest| !places.exceed(rest))
+    ctl.retire(|_| floor, |rest| !places.exceed(rest))
 }
 
 #[test]
@@ -46,6 +49,29 @@ fn simultaneous_retirements_stop_at_the_floor() {
         let other = spawn(move || retire(&other, 1));
         assert_ne!(retire(&pool, 1), other.join().unwrap());
         assert_eq!(pool.0.load().running(), 1);
+    });
+}
+
+#[test]
+fn a_retirement_does_not_count_on_a_worker_that_is_shed() {
+    exhaustively(|| {
+        let pool = staffed(2);
+        assert!(pool.1.take(2));
+        pool.0.resize(0, 1);
+        let other = pool.clone();
+        let other = spawn(move || retire(&other, 0));
+        assert_ne!(pool.0.shed(), other.join().unwrap());
+    });
+}
+
+#[test]
+fn a_reader_of_a_live_value_gets_its_version_or_a_later_one() {
+    with_extra_preemptions(2, || {
+        let live = Arc::new(Live::new(0));
+        let writer = live.clone();
+        spawn(move || (1..=2).for_each(|value| _ = writer.replace(value)));
+        let version = live.version();
+        assert!(live.read(|&value| value) >= version);
     });
 }
 

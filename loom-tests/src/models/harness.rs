@@ -139,6 +139,33 @@ impl Gate {
     }
 }
 
+/// Two tasks that must be running at the same time.
+#[derive(Default)]
+pub(super) struct Meeting {
+    arrivals: [Gate; 2],
+    end: Gate,
+}
+
+impl Meeting {
+    pub(super) fn tasks(&self) -> [impl FnOnce() + Send + use<>; 2] {
+        self.arrivals.each_ref().map(|arrived| {
+            let (arrive, wait) = (arrived.opener(), self.end.task());
+            move || {
+                arrive();
+                wait();
+            }
+        })
+    }
+
+    pub(super) fn must_happen(&self, pool: ThreadPool) {
+        unexplored(|| {
+            self.arrivals.iter().for_each(Gate::wait);
+            self.end.open();
+            drop(pool);
+        });
+    }
+}
+
 /// Plain memory: loom fails the model unless all accesses to it are ordered.
 #[derive(Clone)]
 pub(super) struct Plain(Arc<UnsafeCell<usize>>);

@@ -9,6 +9,10 @@ mod waiting;
 
 // The whole pool, through its public API.
 mod admission;
+mod extras;
 mod handles;
+mod reconfiguring;
+mod scopes;
 mod shutdown;
+mod timers;
 mod waking;

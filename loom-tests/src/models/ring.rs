@@ -12,7 +12,7 @@ fn ring() -> Arc<Ring> {
 
 fn push(ring: &Ring, job: impl Job) -> Option<Spot> {
     let mut offer = Offer::new(RawTask::new(job));
-    assert_eq!(ring.push(&mut offer), offer.spot.is_some());
+    assert_eq!(ring.push(&mut offer, 0), offer.spot.is_some());
     offer.spot
 }
 

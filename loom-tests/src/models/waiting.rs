@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Wake};
 use std::time::Duration;
 
-use super::harness::{Plain, block_on, exhaustively, spawn, unexplored, with_extra_preemptions};
+use super::harness::{
+    Log, Plain, block_on, exhaustively, spawn, unexplored, with_extra_preemptions,
+};
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicU32, fence, thread};
 use crate::wait::{Deadline, WaitList, WakerCell};
@@ -105,20 +107,25 @@ fn sleepers_in_a_block_that_is_being_added_are_woken() {
 }
 
 #[test]
-fn a_wake_that_races_a_time_out_is_either_received_or_not_spent() {
-    exhaustively(|| {
-        let (list, reason) = (Arc::new(WaitList::new()), Plain::new());
-        let (waker, written) = (list.clone(), reason.clone());
-        spawn(move || {
-            written.add(1);
-            waker.wake_lowest()
+fn a_wake_that_races_a_time_out_or_a_last_look_is_received_with_its_reason() {
+    for ready in [false, true] {
+        let ever_woken = Log::default();
+        let woken = ever_woken.clone();
+        exhaustively(move || {
+            let (list, reason) = (Arc::new(WaitList::new()), Plain::new());
+            let (waker, written) = (list.clone(), reason.clone());
+            spawn(move || {
+                written.add(1);
+                waker.wake_lowest();
+            });
+            thread::time_out_from_now_on();
+            if list.seat().sleep(Deadline::after(Duration::from_secs(1)), || ready) {
+                woken.push(reason.get() as u32);
+            }
+            assert_eq!(list.sleepers(), 0);
         });
-        thread::time_out_from_now_on();
-        if list.seat().sleep(Deadline::after(Duration::from_secs(1)), || false) {
-            assert_eq!(reason.get(), 1);
-        }
-        assert_eq!(list.sleepers(), 0);
-    });
+        assert_eq!(ever_woken.sorted().first(), Some(&1));
+    }
 }
 
 #[test]

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::harness::{Gate, Log, Probe, asleep, bounded, finish, sized, spawn, unexplored};
-use crate::pool::{Builder, Idle, ThreadPool};
+use super::harness::{
+    Gate, Log, Meeting, Probe, asleep, bounded, finish, sized, spawn, unexplored,
+};
+use crate::pool::{Builder, Idle};
 use crate::sync::thread::{time_out_from_now_on, yield_now};
 
 /// The keep-alive runs out for the worker with this index, and for no other.
@@ -24,33 +26,6 @@ fn a_worker_that_is_falling_asleep_gets_the_task() {
         ran.wait();
         finish(pool);
     });
-}
-
-/// Two tasks that must be running at the same time.
-#[derive(Default)]
-struct Meeting {
-    arrivals: [Gate; 2],
-    end: Gate,
-}
-
-impl Meeting {
-    fn tasks(&self) -> [impl FnOnce() + Send + use<>; 2] {
-        self.arrivals.each_ref().map(|arrived| {
-            let (arrive, wait) = (arrived.opener(), self.end.task());
-            move || {
-                arrive();
-                wait();
-            }
-        })
-    }
-
-    fn must_happen(&self, pool: ThreadPool) {
-        unexplored(|| {
-            self.arrivals.iter().for_each(Gate::wait);
-            self.end.open();
-            drop(pool);
-        });
-    }
 }
 
 #[test]

@@ -1,0 +1,188 @@
+//! Outcomes in the order in which their tasks finish.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+use std::time::Duration;
+
+use crate::queue::ring::Ring;
+use crate::task::{Job, Offer, RawTask, TaskError, TaskHandle};
+use crate::wait::{Deadline, WakerCell};
+
+/// Where finished tasks report. It is a ring, so that a worker takes no lock to do so.
+struct Inbox {
+    reports: Ring,
+    reader: WakerCell,
+}
+
+/// The number of a task that may have finished.
+struct Report(usize);
+
+impl Job for Report {
+    type Output = ();
+
+    fn run(self) {}
+}
+
+struct Reporter {
+    inbox: Arc<Inbox>,
+    number: usize,
+}
+
+impl Wake for Reporter {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.inbox.reports.push(&mut Offer::new(RawTask::new(Report(self.number))), 0);
+        self.inbox.reader.wake();
+    }
+}
+
+/// An iterator over the outcomes of tasks, in the order in which they finish. Each comes with its
+/// task's number: 0 for the first handle that was added, and so on.
+///
+/// The tasks may belong to any pools and schedulers. Dropping this lets them run on.
+///
+/// ```
+/// let pool = ctlpool::ThreadPool::fixed(2)?;
+/// let tasks = (1..=3).map(|side| pool.submit(move || side * side));
+/// let mut total = 0;
+/// for (number, area) in tasks.collect::<Result<ctlpool::Completions<_>, _>>()? {
+///     println!("task {number} has finished");
+///     total += area?;
+/// }
+/// assert_eq!(total, 14);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "ExecutorCompletionService")]
+pub struct Completions<T> {
+    unfinished: BTreeMap<usize, TaskHandle<T>>,
+    added: usize,
+    /// The tasks before this one have been offered this thread's help.
+    helped: usize,
+    inbox: Arc<Inbox>,
+}
+
+impl<T> Completions<T> {
+    /// No tasks yet.
+    pub fn new() -> Self {
+        let inbox = Arc::new(Inbox { reports: Ring::with_room_for(0), reader: WakerCell::new() });
+        Self { unfinished: BTreeMap::new(), added: 0, helped: 0, inbox }
+    }
+
+    /// Adds a task, and returns its number. If it has already finished, it counts as finishing now.
+    pub fn push(&mut self, task: TaskHandle<T>) -> usize {
+        let number = self.added;
+        self.added += 1;
+        let reporter = self.reporter(number);
+        if task.watch(&Context::from_waker(&reporter)).is_ready() {
+            reporter.wake();
+        }
+        self.unfinished.insert(number, task);
+        number
+    }
+
+    /// How many outcomes are still to come.
+    pub fn len(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    /// Whether every outcome has been taken.
+    pub fn is_empty(&self) -> bool {
+        self.unfinished.is_empty()
+    }
+
+    /// [Cancels](TaskHandle::cancel) every task. Their outcomes are still to come.
+    pub fn cancel_all(&self) {
+        self.unfinished.values().for_each(|task| _ = task.cancel());
+    }
+
+    /// Like `next`, but also gives `None` if `limit` passes first. A limit of zero only looks.
+    ///
+    /// A worker that has to wait runs queued tasks of this set and its own pool, as a join would.
+    #[doc(alias = "poll")]
+    pub fn next_timeout(&mut self, limit: Duration) -> Option<(usize, Result<T, TaskError>)> {
+        let mut deadline = None;
+        loop {
+            let finished = self.take_finished();
+            if finished.is_some() || self.is_empty() {
+                return finished;
+            }
+            let deadline = *deadline.get_or_insert_with(|| Deadline::after(limit));
+            if deadline.has_passed() {
+                return None;
+            }
+            if !self.help_one() {
+                self.inbox.reader.block_until(deadline, || self.inbox.reports.look().is_ok());
+            }
+        }
+    }
+
+    fn reporter(&self, number: usize) -> Waker {
+        Arc::new(Reporter { inbox: self.inbox.clone(), number }).into()
+    }
+
+    fn take_finished(&mut self) -> Option<(usize, Result<T, TaskError>)> {
+        loop {
+            let Report(number) = self.inbox.reports.pop().ok()?.into_task().downcast().ok()?;
+            // Like any waker, a reporter may be called twice, or too soon.
+            if let Some(task) = self.unfinished.get(&number)
+                && (task.is_finished()
+                    || task.watch(&Context::from_waker(&self.reporter(number))).is_ready())
+            {
+                return Some((number, self.unfinished.remove(&number)?.join()));
+            }
+        }
+    }
+
+    /// Returns whether a task has finished.
+    fn help_one(&mut self) -> bool {
+        self.unfinished.range(self.helped..).any(|(number, task)| {
+            self.helped = number + 1;
+            task.help()
+        })
+    }
+}
+
+impl<T> Iterator for Completions<T> {
+    type Item = (usize, Result<T, TaskError>);
+
+    /// Blocks until a task has finished, unless none is left.
+    #[doc(alias = "take")]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_timeout(Duration::MAX)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.len(), Some(self.len()))
+    }
+}
+
+impl<T> Default for Completions<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Extend<TaskHandle<T>> for Completions<T> {
+    fn extend<I: IntoIterator<Item = TaskHandle<T>>>(&mut self, tasks: I) {
+        tasks.into_iter().for_each(|task| _ = self.push(task));
+    }
+}
+
+impl<T> FromIterator<TaskHandle<T>> for Completions<T> {
+    fn from_iter<I: IntoIterator<Item = TaskHandle<T>>>(tasks: I) -> Self {
+        let mut completions = Self::new();
+        completions.extend(tasks);
+        completions
+    }
+}
+
+impl<T> fmt::Debug for Completions<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completions").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

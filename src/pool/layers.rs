@@ -1,0 +1,75 @@
+//! What the scheduler, scopes and bulk calls need of a pool, beyond its public calls.
+
+use std::time::Duration;
+
+use super::rejected::{RejectReason, SubmitError};
+use super::settings::Growth;
+use super::shared::PoolHandle;
+use super::worker;
+use crate::cpu::Cpus;
+use crate::task::{Host, Offer, Receipt, Remains};
+
+impl PoolHandle {
+    pub(crate) fn host(&self) -> &impl Host {
+        &*self.0
+    }
+
+    pub(crate) fn cpus(&self) -> &Cpus {
+        &self.0.settings.cpus
+    }
+
+    /// Whether this thread must not wait for the pool.
+    pub(crate) fn needs_this_thread(&self) -> bool {
+        self.0.settings.id.needs_this_thread()
+    }
+
+    pub(super) fn take_place_within(&self, limit: Duration) -> Result<(), RejectReason> {
+        match self.take_place(0) {
+            Err(RejectReason::Full) if !limit.is_zero() => self.wait_for_place(limit),
+            answer => answer,
+        }
+    }
+
+    /// Puts a task in the pool, if there is room within `limit`. No policy or expiry applies, and a
+    /// refusal is not counted.
+    pub(crate) fn place(&self, task: &mut Offer, limit: Duration) -> Result<(), RejectReason> {
+        self.take_place_within(limit)?;
+        self.dispatch(task, true)
+    }
+
+    /// Whether one more task would start at once. For work that only more CPUs would speed up, so
+    /// threads beyond both the core size and the number of CPUs do not count.
+    pub(crate) fn has_spare_worker(&self) -> bool {
+        let pool = &*self.0;
+        let ctl = pool.ctl.load();
+        let grows = pool.settings.growth == Growth::ThreadsFirst || pool.limits.capacity() == 0;
+        let reach = if grows { ctl.max().min(pool.settings.cpus.count()) } else { 1 };
+        !ctl.is_shut_down() && !pool.places.exceed(reach.max(ctl.core()).max(ctl.workers()) - 1)
+    }
+
+    /// Runs a task that is on its way to this pool, if this thread is one of its workers.
+    pub(crate) fn run_if_worker(&self, receipt: &Receipt) {
+        if let Some(worker) = worker::current_of(&self.0)
+            && let Some(claim) = receipt.claim(Remains::Unnoticed)
+        {
+            worker.run_inline(claim);
+        }
+    }
+
+    /// Counts a refusal, and describes it.
+    #[cold]
+    pub(crate) fn refusal(&self, reason: RejectReason) -> SubmitError {
+        let pool = &*self.0;
+        pool.tallies.rejected.add_one();
+        let ctl = pool.ctl.load();
+        SubmitError {
+            pool_name: pool.settings.name.clone(),
+            reason,
+            by_scheduler: false,
+            state: ctl.state(),
+            threads: ctl.running() as u16,
+            unfinished: pool.places.held(),
+            completed: pool.completed(),
+        }
+    }
+}

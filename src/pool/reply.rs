@@ -1,0 +1,55 @@
+//! The difference between `execute` and `submit`.
+
+use super::shared::PoolHandle;
+use crate::task::{Job, RawTask, Spot, Task, TaskHandle, Tracker};
+use crate::wait::Moment;
+
+/// What a submitter keeps of its job: nothing, or a handle.
+pub(super) trait Reply<J>: Sized {
+    fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask);
+
+    fn placed(&mut self, spot: Option<Spot>);
+
+    /// Recovers the job from a task that came back, if it is the one that was packed.
+    fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task>;
+}
+
+/// What `execute` keeps. It is empty unless the job is a [`Task`] that is coming home.
+pub(super) struct NoHandle(Option<Tracker>);
+
+impl<J: Job> Reply<J> for NoHandle {
+    #[inline]
+    fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask) {
+        (Self(Task::tracker_for(&job, &*pool.0)), Task::erase(job, expiry))
+    }
+
+    #[inline]
+    fn placed(&mut self, spot: Option<Spot>) {
+        if let (Some(tracker), Some(_)) = (&self.0, spot) {
+            tracker.note_homecoming();
+        }
+    }
+
+    #[cold]
+    fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
+        Task::restore(task, pool.0.clone())
+    }
+}
+
+impl<J: Job> Reply<J> for TaskHandle<J::Output> {
+    #[inline]
+    fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask) {
+        let (handle, promise) = Self::new(job, expiry, pool.0.clone());
+        (handle, RawTask::expiring(promise, expiry))
+    }
+
+    #[inline]
+    fn placed(&mut self, spot: Option<Spot>) {
+        self.set_spot(spot);
+    }
+
+    #[cold]
+    fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
+        self.take_back(task).map_err(|other| Task::new(other, pool.0.clone()))
+    }
+}

@@ -1,0 +1,99 @@
+//! Tasks in the order of a user's key. This is the one queue with a lock.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sync::{AtomicU64, Mutex, lock};
+use crate::task::{Key, Offer, RawTask, Spot};
+use crate::unwind::swallow;
+
+/// A key, and a serial number that keeps ties in order.
+type Place = (Key, u64);
+
+#[derive(Default)]
+struct Tasks {
+    in_order: BTreeMap<Place, Box<RawTask>>,
+    /// The keys of the tasks that have a handle, by serial number.
+    cancellable: HashMap<u64, Key>,
+    dead: Vec<(Place, Box<RawTask>)>,
+    next_serial: u64,
+    closed: bool,
+}
+
+pub(super) struct Keyed {
+    tasks: Mutex<Tasks>,
+    /// Lets idle workers look without the lock.
+    len: AtomicU64,
+}
+
+impl Keyed {
+    pub(super) fn new() -> Self {
+        Self { tasks: Mutex::new(Tasks::default()), len: AtomicU64::new(0) }
+    }
+
+    /// Leaves the task, and returns false, if the queue is closed. Success ends with an RMW.
+    pub(super) fn push(&self, offer: &mut Offer, key: Key) -> bool {
+        let mut tasks = lock(&self.tasks);
+        if tasks.closed {
+            offer.rank.key = Some(key);
+            return false;
+        }
+        let (task, serial) = (Box::new(offer.take()), tasks.next_serial);
+        tasks.next_serial += 1;
+        if task.promise().is_some() {
+            tasks.cancellable.insert(serial, key.clone());
+        }
+        tasks.in_order.insert((key, serial), task);
+        offer.spot = Some(Spot::Keyed { serial });
+        self.len.fetch_add(1, Relaxed);
+        true
+    }
+
+    pub(super) fn close(&self) {
+        lock(&self.tasks).closed = true;
+    }
+
+    pub(super) fn has_tasks(&self) -> bool {
+        self.len.load(Relaxed) > 0
+    }
+
+    pub(super) fn pop_first(&self) -> Option<Box<RawTask>> {
+        self.pop(|tasks| tasks.dead.pop().or_else(|| tasks.in_order.pop_first()))
+    }
+
+    /// Pops the oldest of those with the greatest key.
+    pub(super) fn pop_least_urgent(&self) -> Option<Box<RawTask>> {
+        self.pop(|Tasks { in_order, .. }| {
+            let first_tie = (in_order.last_key_value()?.0.0.clone(), 0);
+            let oldest = in_order.extract_if(first_tie.., |_, _| true).next();
+            oldest.or_else(|| in_order.pop_last())
+        })
+    }
+
+    pub(super) fn pop_dead(&self) -> Option<Box<RawTask>> {
+        self.pop(|tasks| tasks.dead.pop())
+    }
+
+    fn pop(
+        &self,
+        pick: impl FnOnce(&mut Tasks) -> Option<(Place, Box<RawTask>)>,
+    ) -> Option<Box<RawTask>> {
+        let mut tasks = lock(&self.tasks);
+        let ((key, serial), task) = pick(&mut tasks)?;
+        if task.promise().is_some() {
+            tasks.cancellable.remove(&serial);
+        }
+        self.len.fetch_sub(1, Relaxed);
+        drop(tasks);
+        swallow(|| drop(key));
+        Some(task)
+    }
+
+    /// Takes a task out of line, for `pop_dead`.
+    pub(super) fn mark_dead(&self, serial: u64) {
+        let mut tasks = lock(&self.tasks);
+        let key = tasks.cancellable.remove(&serial);
+        let dead = key.and_then(|key| tasks.in_order.remove_entry(&(key, serial)));
+        tasks.dead.extend(dead);
+    }
+}

@@ -1,0 +1,163 @@
+//! The pool's queue: one lane, and ahead of it those of higher priorities, or tasks with keys.
+
+use std::iter;
+
+use super::keyed::Keyed;
+use super::lane::Lane;
+use super::ring::NoTask;
+use super::segment::Popped;
+use crate::task::{Offer, RawTask, Spot};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Fifo,
+    Levels(usize),
+    Keys,
+}
+
+/// A task that has left the queue, in a form that is cheap to return.
+#[must_use]
+pub(crate) enum Taken<'queue> {
+    InLane(Popped<'queue>),
+    Keyed(Box<RawTask>),
+}
+
+impl Taken<'_> {
+    #[inline]
+    pub(crate) fn into_task(self) -> RawTask {
+        match self {
+            Self::InLane(popped) => popped.into_task(),
+            Self::Keyed(task) => *task,
+        }
+    }
+}
+
+/// What stands ahead of the base lane.
+struct Ahead {
+    /// Levels 1 and up.
+    lanes: Vec<Lane>,
+    keyed: Option<Keyed>,
+}
+
+/// Its methods are those of [`Lane`], over all lanes.
+pub(crate) struct TaskQueue {
+    base: Lane,
+    ahead: Option<Box<Ahead>>,
+}
+
+impl TaskQueue {
+    pub(crate) fn new(order: Order, room: usize) -> Self {
+        let lane = || Lane::with_room_for(room);
+        let ahead = match order {
+            Order::Fifo => None,
+            Order::Levels(count) => {
+                Some(Ahead { lanes: (1..count).map(|_| lane()).collect(), keyed: None })
+            }
+            Order::Keys => Some(Ahead { lanes: Vec::new(), keyed: Some(Keyed::new()) }),
+        };
+        Self { base: lane(), ahead: ahead.map(Box::new) }
+    }
+
+    /// From the least urgent to the most.
+    fn lanes(&self) -> impl DoubleEndedIterator<Item = &Lane> {
+        iter::once(&self.base).chain(self.ahead.as_ref().map_or(&[][..], |ahead| &ahead.lanes))
+    }
+
+    fn keyed(&self) -> Option<&Keyed> {
+        self.ahead.as_ref()?.keyed.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn push(&self, task: &mut Offer) -> bool {
+        match &self.ahead {
+            None => self.base.push(task, 0),
+            Some(ahead) => self.push_ranked(ahead, task),
+        }
+    }
+
+    #[inline(never)]
+    fn push_ranked(&self, ahead: &Ahead, task: &mut Offer) -> bool {
+        if let Some(keyed) = &ahead.keyed
+            && let Some(key) = task.rank.key.take()
+        {
+            // Any task without a key is less urgent than this one.
+            task.rank.level = 1;
+            return keyed.push(task, key);
+        }
+        let level = task.rank.level.min(ahead.lanes.len() as u8);
+        task.rank.level = level;
+        level
+            .checked_sub(1)
+            .map_or(&self.base, |index| &ahead.lanes[usize::from(index)])
+            .push(task, level)
+    }
+
+    /// The base lane closes last, so that once a pop has found it closed, so are the others.
+    pub(crate) fn close(&self) {
+        self.keyed().inspect(|keyed| keyed.close());
+        self.lanes().rev().for_each(Lane::close);
+    }
+
+    #[inline]
+    pub(crate) fn pop(&self) -> Result<Taken<'_>, NoTask> {
+        match &self.ahead {
+            None => self.base.pop().map(Taken::InLane),
+            Some(ahead) => self.pop_ranked(ahead),
+        }
+    }
+
+    #[inline(never)]
+    fn pop_ranked<'q>(&'q self, ahead: &'q Ahead) -> Result<Taken<'q>, NoTask> {
+        let urgent = |thorough: bool| match &ahead.keyed {
+            Some(keyed) if thorough || keyed.has_tasks() => keyed.pop_first().map(Taken::Keyed),
+            _ => ahead.lanes.iter().rev().find_map(|lane| lane.pop().ok()).map(Taken::InLane),
+        };
+        match urgent(false).map_or_else(|| self.base.pop().map(Taken::InLane), Ok) {
+            // A task may have come between the look at its lane and the close.
+            Err(NoTask::Closed) => urgent(true).ok_or(NoTask::Closed),
+            other => other,
+        }
+    }
+
+    /// Pops the oldest of the least urgent tasks, if it is no more urgent than one that was pushed
+    /// at `level`.
+    pub(crate) fn pop_least_urgent(&self, level: u8) -> Option<RawTask> {
+        let in_lane = self.lanes().take(usize::from(level) + 1).find_map(|lane| lane.pop().ok());
+        let keyed = || self.keyed().filter(|_| level > 0)?.pop_least_urgent().map(Taken::Keyed);
+        in_lane.map(Taken::InLane).or_else(keyed).map(Taken::into_task)
+    }
+
+    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
+        self.lanes().find_map(Lane::pop_dead).or_else(|| Some(*self.keyed()?.pop_dead()?))
+    }
+
+    pub(crate) fn mark_dead(&self, spot: Spot) {
+        match spot {
+            Spot::Lane { level, .. } => {
+                self.lanes().nth(level.into()).map_or((), |lane| lane.mark_dead(spot))
+            }
+            Spot::Keyed { serial } => self.keyed().map_or((), |keyed| keyed.mark_dead(serial)),
+            Spot::Unlisted | Spot::Timer { .. } => {}
+        }
+    }
+
+    pub(crate) fn survey(&self) {
+        self.lanes().for_each(Lane::survey);
+    }
+
+    /// Whether a pop may find something other than `Empty`.
+    #[inline]
+    pub(crate) fn has_news(&self) -> bool {
+        self.base.look() != Err(NoTask::Empty)
+            || self.ahead.as_ref().is_some_and(|ahead| {
+                ahead.lanes.iter().any(|lane| lane.look().is_ok())
+                    || ahead.keyed.as_ref().is_some_and(Keyed::has_tasks)
+            })
+    }
+
+    pub(crate) fn compact(&self, entries: usize, mut keep: impl FnMut(RawTask) -> Option<RawTask>) {
+        self.lanes()
+            .filter(|lane| lane.look().is_ok())
+            .for_each(|lane| lane.compact(entries, &mut keep));
+    }
+}

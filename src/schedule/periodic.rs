@@ -1,0 +1,188 @@
+//! Jobs that run again and again. A job has one timer or one run at a time, so runs never overlap.
+
+use std::fmt;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::heap::Ticket;
+use super::timers::{Books, Series, Timer, Timers};
+use crate::sync::{Mutex, MutexGuard, lock};
+use crate::task::{Host, Job, RawTask};
+use crate::unwind::catch;
+use crate::wait::Moment;
+
+#[derive(Clone, Copy)]
+pub(super) enum Cadence {
+    /// From one due time to the next. Never zero.
+    Rate(Duration),
+    /// From the end of a run to the next due time.
+    Delay(Duration),
+}
+
+struct Progress {
+    /// `None` during a run, and after the end.
+    job: Option<Box<dyn FnMut() + Send>>,
+    ended: bool,
+    due: Moment,
+    ticket: Option<Ticket>,
+    runs: u64,
+    missed: u64,
+}
+
+pub(super) struct Periodic {
+    timers: Arc<Timers>,
+    cadence: Cadence,
+    /// Locked before the scheduler's books, if both are.
+    progress: Mutex<Progress>,
+}
+
+impl Periodic {
+    /// Sets the first timer, if `admit` lets the job in.
+    pub(super) fn begin<F: FnMut() + Send + 'static, E>(
+        timers: &Arc<Timers>,
+        due: Moment,
+        cadence: Cadence,
+        job: F,
+        admit: impl FnOnce(&Arc<Timers>) -> Result<MutexGuard<'_, Books>, E>,
+    ) -> Result<PeriodicHandle, (F, E)> {
+        let progress = Progress { job: None, ended: false, due, ticket: None, runs: 0, missed: 0 };
+        let periodic =
+            Arc::new(Self { timers: timers.clone(), cadence, progress: Mutex::new(progress) });
+        let mut progress = lock(&periodic.progress);
+        let books = match admit(timers) {
+            Ok(books) => books,
+            Err(refusal) => return Err((job, refusal)),
+        };
+        progress.job = Some(Box::new(job));
+        progress.ticket = Some(timers.set(books, due, Timer::Periodic(periodic.clone())));
+        drop(progress);
+        Ok(PeriodicHandle(periodic))
+    }
+
+    /// Takes the job for a run, which stands for the latest tick that has come.
+    fn begin_run(&self) -> Option<Box<dyn FnMut() + Send>> {
+        let mut progress = lock(&self.progress);
+        let books = self.timers.books();
+        if books.shut_down {
+            return None;
+        }
+        if let Cadence::Rate(period) = self.cadence
+            && !books.catch_up
+        {
+            let late = Moment::now().since(progress.due).as_nanos();
+            let skipped = late / period.as_nanos();
+            progress.due =
+                progress.due.plus(Duration::from_nanos((skipped * period.as_nanos()) as u64));
+            progress.missed += skipped as u64;
+        }
+        progress.job.take()
+    }
+
+    /// Sets the next timer. `job` is `None` if there was no run.
+    fn end_run(self: &Arc<Self>, job: Option<Box<dyn FnMut() + Send>>) {
+        let mut progress = lock(&self.progress);
+        progress.runs += u64::from(job.is_some());
+        let books = self.timers.books();
+        if progress.ended || books.shut_down {
+            drop((books, progress));
+            self.end();
+            return self.timers.guard(|| drop(job));
+        }
+        progress.missed += u64::from(job.is_none());
+        progress.job = job.or(progress.job.take());
+        progress.due = match self.cadence {
+            Cadence::Rate(period) => progress.due.plus(period),
+            Cadence::Delay(delay) => Moment::after(delay),
+        };
+        progress.ticket = Some(self.timers.set(books, progress.due, Timer::Periodic(self.clone())));
+    }
+}
+
+impl Series for Periodic {
+    fn next_run(self: Arc<Self>) -> RawTask {
+        RawTask::new(Run { periodic: self, job: None })
+    }
+
+    fn end(&self) -> bool {
+        let mut progress = lock(&self.progress);
+        let was_live = !std::mem::replace(&mut progress.ended, true);
+        let (job, ticket) = (progress.job.take(), progress.ticket.take());
+        drop(progress);
+        if let Some(ticket) = ticket {
+            self.timers.unset(ticket);
+            self.timers.books().pending -= 1;
+        }
+        self.timers.guard(|| drop(job));
+        was_live
+    }
+}
+
+/// One run, as a task of the pool.
+struct Run {
+    periodic: Arc<Periodic>,
+    job: Option<Box<dyn FnMut() + Send>>,
+}
+
+impl Job for Run {
+    type Output = ();
+
+    fn run(mut self) {
+        self.job = self.periodic.begin_run();
+        let ended = catch(|| self.job.as_mut().map_or((), |job| job()));
+        drop(self);
+        // The pool counts and reports it, as it would any task's.
+        ended.unwrap_or_else(|payload| resume_unwind(payload));
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.periodic.end_run(self.job.take());
+    }
+}
+
+/// A job that a [`Scheduler`](crate::Scheduler) runs again and again. Dropping this lets it go on.
+#[derive(Clone)]
+#[doc(alias = "ScheduledFuture")]
+pub struct PeriodicHandle(Arc<Periodic>);
+
+impl PeriodicHandle {
+    /// Prevents all further runs, and drops the job: at once, or at the end of a run in progress.
+    /// Returns false if the job had already ended.
+    pub fn cancel(&self) -> bool {
+        self.0.end()
+    }
+
+    /// Whether the job has ended, by a cancel or by the scheduler's shutdown.
+    #[doc(alias = "isCancelled")]
+    pub fn is_finished(&self) -> bool {
+        lock(&self.0.progress).ended
+    }
+
+    /// How many runs have ended, with a panic or without.
+    pub fn runs(&self) -> u64 {
+        lock(&self.0.progress).runs
+    }
+
+    /// How many ticks had no run: they were skipped, or the pool discarded their task.
+    pub fn missed(&self) -> u64 {
+        lock(&self.0.progress).missed
+    }
+
+    /// The time until the next run is due: zero from then until that run has ended.
+    #[doc(alias = "getDelay")]
+    pub fn delay(&self) -> Duration {
+        lock(&self.0.progress).due.since(Moment::now())
+    }
+}
+
+impl fmt::Debug for PeriodicHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PeriodicHandle")
+            .field("runs", &self.runs())
+            .field("missed", &self.missed())
+            .field("is_finished", &self.is_finished())
+            .finish()
+    }
+}

@@ -1,0 +1,104 @@
+//! The thread that keeps the time. It runs no task.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{io, ptr};
+
+use super::timers::{Timer, Timers};
+use crate::cpu::sharpen_timers;
+use crate::pool::RejectReason;
+use crate::sync::{lock, thread, thread_local};
+use crate::task::{Host, Offer, Promise, RawTask, TaskError};
+use crate::wait::{Deadline, Moment, Stopwatch};
+
+/// A sleep ends this much too soon, about what the kernel adds to it, and the rest is spun.
+const EARLY_RISE: Duration = Duration::from_micros(25);
+/// Shorter sleeps are not cut short, which keeps the spinning below a tenth of the time.
+const WORTH_RISING_EARLY: Duration = Duration::from_micros(250);
+/// How soon a task is offered again to a pool that could not start a thread.
+const RETRY: Duration = Duration::from_millis(10);
+
+thread_local! {
+    static KEEPS_TIME_FOR: Cell<*const Timers> = const { Cell::new(ptr::null()) };
+}
+
+enum Step {
+    HandOver(Timer),
+    WaitUntil(Moment),
+    End,
+}
+
+impl Timers {
+    pub(super) fn start_thread(self: &Arc<Self>) -> io::Result<()> {
+        let (timers, name) = (self.clone(), format!("{}-timer", self.pool.name()));
+        *lock(&self.thread) =
+            Some(thread::Builder::new().name(name).spawn(move || timers.keep_time())?);
+        Ok(())
+    }
+
+    pub(super) fn is_on_own_thread(&self) -> bool {
+        ptr::eq(KEEPS_TIME_FOR.with(Cell::get), self)
+    }
+
+    fn keep_time(&self) {
+        KEEPS_TIME_FOR.with(|timers| timers.set(self));
+        self.pool.cpus().adopt();
+        sharpen_timers();
+        loop {
+            match self.next_step() {
+                Step::HandOver(Timer::Once(task)) => self.hand_over(task),
+                Step::HandOver(Timer::Periodic(series)) => self.hand_over(series.next_run()),
+                Step::WaitUntil(due) => self.wait_until(due),
+                Step::End => return self.end(),
+            }
+        }
+    }
+
+    fn next_step(&self) -> Step {
+        let mut books = self.books();
+        let first_due = books.heap.first_due();
+        if first_due.is_some_and(Moment::has_come)
+            && let Some(timer) = books.heap.pop()
+        {
+            books.pending -= usize::from(matches!(timer, Timer::Once(_)));
+            return Step::HandOver(timer);
+        }
+        if first_due.is_none() && books.shut_down {
+            return Step::End;
+        }
+        self.news.store(0, Relaxed);
+        books.next_look = first_due.unwrap_or(Moment::NEVER);
+        Step::WaitUntil(books.next_look)
+    }
+
+    fn wait_until(&self, due: Moment) {
+        let has_news = || self.news.load(Relaxed) != 0;
+        let (now, cpus) = (Moment::now(), self.pool.cpus().count());
+        let sleep = due.since(now);
+        let rises_early = sleep >= WORTH_RISING_EARLY && due != Moment::NEVER && cpus > 1;
+        let alarm = if rises_early { now.plus(sleep - EARLY_RISE) } else { due };
+        if !self.timer_thread.block_until(alarm.deadline(), has_news) {
+            self.spinner().until(&mut Stopwatch::start(), due.since(Moment::now()), has_news);
+        }
+    }
+
+    /// Waits for as long as the pool is full, and later timers wait behind this one.
+    fn hand_over(&self, task: RawTask) {
+        let tracker = task.promise().map(Promise::tracker);
+        let mut offer = Offer::new(task);
+        loop {
+            match self.pool.place(&mut offer, Duration::MAX) {
+                Ok(()) => return tracker.map_or((), |tracker| tracker.note_homecoming()),
+                Err(RejectReason::NoThread) if !self.books().shut_down => {
+                    self.timer_thread.block_until(Deadline::after(RETRY), || false);
+                }
+                Err(_) => {
+                    self.close_and_cancel(|_| None);
+                    return self.abandon(offer.take(), TaskError::Cancelled);
+                }
+            }
+        }
+    }
+}

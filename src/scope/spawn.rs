@@ -1,0 +1,110 @@
+//! The public face of a scope.
+
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use super::crew::Member;
+use super::job::ScopedJob;
+use crate::pool::PoolHandle;
+
+/// Spawns tasks that may borrow anything that lives for `'env`. See [`PoolHandle::scope`].
+///
+/// A task cannot borrow what ends inside the scope:
+///
+/// ```compile_fail,E0373
+/// # let pool = ctlpool::ThreadPool::single().unwrap();
+/// pool.scope(|scope| {
+///     let local = 1;
+///     scope.spawn(|_| println!("{local}"));
+/// });
+/// ```
+///
+/// Nor can it shorten `'env` to do so:
+///
+/// ```compile_fail
+/// fn shorten<'a, 'long: 'short, 'short>(scope: &'a ctlpool::Scope<'long>) -> &'a ctlpool::Scope<'short> {
+///     scope
+/// }
+/// ```
+///
+/// The scope cannot be kept:
+///
+/// ```compile_fail,E0521
+/// # let pool = ctlpool::ThreadPool::single().unwrap();
+/// let mut kept = None;
+/// pool.scope(|scope| kept = Some(scope));
+/// ```
+///
+/// Two tasks cannot both change one value:
+///
+/// ```compile_fail,E0499
+/// # let pool = ctlpool::ThreadPool::single().unwrap();
+/// let mut count = 0;
+/// pool.scope(|scope| {
+///     scope.spawn(|_| count += 1);
+///     scope.spawn(|_| count += 1);
+/// });
+/// ```
+///
+/// A task must be `Send`, and a `Scope` stays on its thread. Each task gets one of its own:
+///
+/// ```compile_fail,E0277
+/// # let pool = ctlpool::ThreadPool::single().unwrap();
+/// pool.scope(|scope| std::thread::scope(|threads| _ = threads.spawn(|| scope.spawn(|_| ()))));
+/// ```
+#[repr(transparent)]
+pub struct Scope<'env> {
+    member: Member,
+    // Invariant, and neither `Send` nor `Sync`.
+    _env: PhantomData<*mut &'env ()>,
+}
+
+impl<'env> Scope<'env> {
+    fn of(member: &Member) -> &Self {
+        // SAFETY: `Scope` is a transparent wrapper.
+        unsafe { &*std::ptr::from_ref(member).cast() }
+    }
+
+    /// Adds a task, which can spawn more through its argument. Up to 48 bytes need no allocation.
+    #[inline]
+    pub fn spawn(&self, task: impl FnOnce(&Scope<'env>) + Send + 'env) {
+        // SAFETY: `'env` outlives the call of `scope`, in which `Member::lead` sees every task run.
+        self.member.push(unsafe { ScopedJob::new(|member| task(Self::of(member))) });
+    }
+}
+
+impl PoolHandle {
+    /// Calls `body`, which may spawn tasks that borrow from the stack, and returns when all of them
+    /// have finished.
+    ///
+    /// This thread runs them too, and no others, while idle workers steal from it. So a scope ends
+    /// even if the pool is full, or shut down. To the pool's hooks and counters, each worker's whole
+    /// stay is one task.
+    ///
+    /// # Panics
+    ///
+    /// If `body` or a task does, once every task has finished. Further panics go to `on_panic`.
+    ///
+    /// ```
+    /// let pool = ctlpool::ThreadPool::fixed(4)?;
+    /// let mut numbers = [1, 2, 3, 4, 5, 6];
+    /// pool.scope(|scope| {
+    ///     for pair in numbers.chunks_mut(2) {
+    ///         scope.spawn(|_| pair.reverse());
+    ///     }
+    /// });
+    /// assert_eq!(numbers, [2, 1, 4, 3, 6, 5]);
+    /// # Ok::<(), ctlpool::BuildError>(())
+    /// ```
+    pub fn scope<'env, R>(&self, body: impl FnOnce(&Scope<'env>) -> R) -> R {
+        Member::lead(self, |member| body(Scope::of(member)))
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! Tasks that borrow.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use ctlpool::{Scope, ThreadPool, WhenFull};
+
+use crate::support::{Ledger, Log, fail, held_worker, sized};
+
+fn quicksort<'env>(scope: &Scope<'env>, numbers: &'env mut [u32]) {
+    if numbers.len() > 1 {
+        let (low, _, high) = numbers.select_nth_unstable(numbers.len() / 2);
+        scope.spawn(|scope| quicksort(scope, low));
+        scope.spawn(|scope| quicksort(scope, high));
+    }
+}
+
+fn assert_sorts(pool: &ctlpool::PoolHandle, len: u32) {
+    let mut numbers: Vec<u32> = (0..len).collect();
+    fastrand::Rng::with_seed(len.into()).shuffle(&mut numbers);
+    pool.scope(|scope| quicksort(scope, &mut numbers));
+    assert!(numbers.into_iter().eq(0..len));
+}
+
+#[test]
+fn tasks_borrow_and_spawn_more() {
+    for pool in
+        [ThreadPool::single(), ThreadPool::fixed(4), ThreadPool::cached()].map(Result::unwrap)
+    {
+        (0..200).chain([100_000]).for_each(|len| assert_sorts(&pool, len));
+        pool.wait_idle();
+        assert_eq!(pool.stats().rejected, 0);
+    }
+}
+
+#[test]
+fn every_idle_worker_and_the_caller_take_part() {
+    let (pool, meeting) = (ThreadPool::fixed(5).unwrap(), Barrier::new(6));
+    for _ in 0..200 {
+        pool.scope(|scope| (0..6).for_each(|_| scope.spawn(|_| _ = meeting.wait())));
+        pool.wait_idle();
+        // The same from inside a task, while the caller sleeps.
+        pool.scope(|scope| {
+            scope.spawn(|scope| (0..6).for_each(|_| scope.spawn(|_| _ = meeting.wait())))
+        });
+        pool.wait_idle();
+    }
+}
+
+#[test]
+fn a_scope_ends_on_a_full_or_closed_pool_and_leaves_nothing_in_its_queue() {
+    for capacity in [0, 5] {
+        let (pool, _gate) = held_worker(capacity, WhenFull::Wait);
+        assert_sorts(&pool, 1000);
+        assert_eq!(pool.stats().queued, 0);
+        pool.shutdown();
+        assert_sorts(&pool, 1000);
+    }
+}
+
+#[test]
+fn scopes_nest_on_a_pools_only_worker_and_run_no_other_task() {
+    let (pool, log) = (ThreadPool::single().unwrap(), Log::new());
+    let (handle, other, note) = (pool.handle(), log.task("other"), log.hook());
+    let parent = move || {
+        handle.execute(other).unwrap();
+        handle.scope(|scope| scope.spawn(|_| assert_sorts(&handle, 100)));
+        note("scoped");
+    };
+    pool.submit(parent).unwrap().join().unwrap();
+    pool.wait_idle();
+    assert_eq!(log.take(), ["scoped", "other"]);
+}
+
+#[test]
+fn a_shutdown_in_mid_scope_loses_no_task() {
+    for _ in 0..100 {
+        let (pool, ran) = (ThreadPool::fixed(3).unwrap(), AtomicUsize::new(0));
+        pool.scope(|scope| {
+            for id in 0..100 {
+                scope.spawn(|_| _ = ran.fetch_add(1, Relaxed));
+                if id == 2 {
+                    // Even leaking the pool's tasks must not hold the scope up.
+                    pool.shutdown_now().into_iter().for_each(leak);
+                }
+            }
+        });
+        assert_eq!(ran.into_inner(), 100);
+    }
+
+    /// Keeps the task reachable, for the leak checker's sake.
+    fn leak(task: ctlpool::Task) {
+        static LEAKED: std::sync::Mutex<Vec<ctlpool::Task>> = std::sync::Mutex::new(Vec::new());
+        LEAKED.lock().unwrap().push(task);
+    }
+}
+
+#[test]
+fn a_panic_is_resumed_once_every_task_has_run_and_the_others_are_reported() {
+    for body_panics in [false, true] {
+        let (panics, ledger) = (Log::new(), Ledger::new());
+        let pool = sized(2, 2, 1).on_panic(panics.hook()).build().unwrap();
+        let body = |scope: &Scope<'_>| {
+            for id in 0..100 {
+                let (task, padding) = (ledger.task(), [id; 100]);
+                scope.spawn(move |_| {
+                    thread::yield_now();
+                    task();
+                    if padding[99] < 3 {
+                        fail("scoped");
+                    }
+                });
+            }
+            if body_panics {
+                fail("scoped");
+            }
+        };
+        let payload = catch_unwind(AssertUnwindSafe(|| pool.scope(body))).unwrap_err();
+        ledger.assert_settled(100);
+        assert_eq!(
+            (payload.downcast_ref(), panics.len()),
+            (Some(&"scoped"), 2 + usize::from(body_panics))
+        );
+    }
+}
