@@ -1,19 +1,26 @@
 //! Outcomes in the order in which their tasks finish.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
+use super::window::Window;
 use crate::queue::ring::Ring;
+use crate::sync::scaled;
 use crate::task::{Job, Offer, RawTask, TaskError, TaskHandle};
-use crate::wait::{Deadline, WakerCell};
+use crate::wait::{Deadline, Stopwatch, WakerCell};
 
 /// Where finished tasks report. It is a ring, so that a worker takes no lock to do so.
 struct Inbox {
     reports: Ring,
     reader: WakerCell,
+}
+
+impl Inbox {
+    fn report(&self, number: usize) {
+        self.reports.push(&mut Offer::new(RawTask::new(Report(number))), 0);
+    }
 }
 
 /// The number of a task that may have finished.
@@ -36,7 +43,7 @@ impl Wake for Reporter {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.inbox.reports.push(&mut Offer::new(RawTask::new(Report(self.number))), 0);
+        self.inbox.report(self.number);
         self.inbox.reader.wake();
     }
 }
@@ -59,8 +66,8 @@ impl Wake for Reporter {
 /// ```
 #[doc(alias = "ExecutorCompletionService")]
 pub struct Completions<T> {
-    unfinished: BTreeMap<usize, TaskHandle<T>>,
-    added: usize,
+    /// With the reporter of each that was not finished when it came, so that no worker frees one.
+    unfinished: Window<(TaskHandle<T>, Option<Waker>)>,
     /// The tasks before this one have been offered this thread's help.
     helped: usize,
     inbox: Arc<Inbox>,
@@ -69,19 +76,22 @@ pub struct Completions<T> {
 impl<T> Completions<T> {
     /// No tasks yet.
     pub fn new() -> Self {
-        let inbox = Arc::new(Inbox { reports: Ring::with_room_for(0), reader: WakerCell::new() });
-        Self { unfinished: BTreeMap::new(), added: 0, helped: 0, inbox }
+        let inbox = Arc::new(Inbox {
+            reports: Ring::with_room_for(scaled(16, 2)),
+            reader: WakerCell::new(),
+        });
+        Self { unfinished: Window::new(), helped: 0, inbox }
     }
 
     /// Adds a task, and returns its number. If it has already finished, it counts as finishing now.
     pub fn push(&mut self, task: TaskHandle<T>) -> usize {
-        let number = self.added;
-        self.added += 1;
-        let reporter = self.reporter(number);
-        if task.watch(&Context::from_waker(&reporter)).is_ready() {
-            reporter.wake();
+        let number = self.unfinished.next_number();
+        let new_reporter = || Waker::from(Arc::new(Reporter { inbox: self.inbox.clone(), number }));
+        let reporter = (!task.is_finished()).then(new_reporter);
+        if has_finished(&task, reporter.as_ref()) {
+            self.inbox.report(number);
         }
-        self.unfinished.insert(number, task);
+        self.unfinished.push((task, reporter));
         number
     }
 
@@ -92,12 +102,12 @@ impl<T> Completions<T> {
 
     /// Whether every outcome has been taken.
     pub fn is_empty(&self) -> bool {
-        self.unfinished.is_empty()
+        self.len() == 0
     }
 
     /// [Cancels](TaskHandle::cancel) every task. Their outcomes are still to come.
     pub fn cancel_all(&self) {
-        self.unfinished.values().for_each(|task| _ = task.cancel());
+        self.unfinished.values().for_each(|(task, _)| _ = task.cancel());
     }
 
     /// Like `next`, but also gives `None` if `limit` passes first. A limit of zero only looks.
@@ -116,35 +126,46 @@ impl<T> Completions<T> {
                 return None;
             }
             if !self.help_one() {
-                self.inbox.reader.block_until(deadline, || self.inbox.reports.look().is_ok());
+                self.wait_for_report(limit, deadline);
             }
         }
     }
 
-    fn reporter(&self, number: usize) -> Waker {
-        Arc::new(Reporter { inbox: self.inbox.clone(), number }).into()
+    fn wait_for_report(&self, limit: Duration, deadline: Deadline) {
+        let has_report = || self.inbox.reports.look().is_ok();
+        let oldest = self.unfinished.values().next();
+        if !oldest
+            .is_some_and(|(task, _)| task.spin_until(&mut Stopwatch::start(), limit, has_report))
+        {
+            self.inbox.reader.block_until(deadline, has_report);
+        }
     }
 
     fn take_finished(&mut self) -> Option<(usize, Result<T, TaskError>)> {
         loop {
             let Report(number) = self.inbox.reports.pop().ok()?.into_task().downcast().ok()?;
             // Like any waker, a reporter may be called twice, or too soon.
-            if let Some(task) = self.unfinished.get(&number)
-                && (task.is_finished()
-                    || task.watch(&Context::from_waker(&self.reporter(number))).is_ready())
-            {
-                return Some((number, self.unfinished.remove(&number)?.join()));
+            let finished = self.unfinished.remove_if(number, |(task, reporter)| {
+                task.is_finished() || has_finished(task, reporter.as_ref())
+            });
+            if let Some((task, _)) = finished {
+                return Some((number, task.join()));
             }
         }
     }
 
     /// Returns whether a task has finished.
     fn help_one(&mut self) -> bool {
-        self.unfinished.range(self.helped..).any(|(number, task)| {
+        (self.helped..self.unfinished.next_number()).any(|number| {
             self.helped = number + 1;
-            task.help()
+            self.unfinished.get(number).is_some_and(|(task, _)| task.help())
         })
     }
+}
+
+/// If not, the reporter will be called.
+fn has_finished<T>(task: &TaskHandle<T>, reporter: Option<&Waker>) -> bool {
+    reporter.is_none_or(|reporter| task.watch(&Context::from_waker(reporter)).is_ready())
 }
 
 impl<T> Iterator for Completions<T> {

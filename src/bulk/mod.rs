@@ -4,6 +4,7 @@
 
 mod completions;
 mod invoke;
+mod window;
 
 pub use completions::Completions;
 pub use invoke::InvokeError;

@@ -91,7 +91,7 @@ impl Config {
 }
 
 /// The part that an idle worker needs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Idling {
     pub(super) idle: Idle,
     pub(super) keep_alive: Duration,

@@ -161,6 +161,10 @@ impl<'pool> Idler<'pool> {
             (true, true) => REVIEW,
         };
         let (spin, sleep) = match settings.idle {
+            // Woken, and no task yet: a scheduler is about to bring one.
+            Idle::Adaptive if self.last_wait == Some(Waited::Woken) => {
+                (LONGEST_SPIN, Some(Duration::MAX))
+            }
             Idle::Adaptive => (self.spin, Some(Duration::MAX)),
             Idle::Park => (Duration::ZERO, Some(Duration::MAX)),
             Idle::Poll(period) if !period.is_zero() => (Duration::ZERO, Some(period)),

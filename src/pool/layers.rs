@@ -47,6 +47,15 @@ impl PoolHandle {
         !ctl.is_shut_down() && !pool.places.exceed(reach.max(ctl.core()).max(ctl.workers()) - 1)
     }
 
+    /// Wakes the worker that a task would wake, ahead of the task.
+    pub(crate) fn rouse_worker(&self) {
+        let pool = &*self.0;
+        let awake = pool.ctl.load().running().saturating_sub(pool.waiters.task.sleepers());
+        if pool.places.held() >= awake && !pool.limits.workers_poll() {
+            pool.waiters.task.wake_lowest();
+        }
+    }
+
     /// Runs a task that is on its way to this pool, if this thread is one of its workers.
     pub(crate) fn run_if_worker(&self, receipt: &Receipt) {
         if let Some(worker) = worker::current_of(&self.0)

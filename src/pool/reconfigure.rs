@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use super::build_error::{BuildError, require};
 use super::config::Config;
 use super::settings::Growth;
-use super::shared::PoolHandle;
+use super::shared::{PoolHandle, Shared};
 use crate::sync::{fence, lock};
 
 impl PoolHandle {
@@ -60,9 +60,9 @@ impl PoolHandle {
         };
         // Pairs with the fences of those who go to sleep under the old settings.
         fence(SeqCst);
-        for list in [&pool.waiters.task, &pool.waiters.room, &pool.waiters.refill] {
-            list.wake_all();
-        }
+        pool.waiters.room.wake_all();
+        pool.waiters.refill.wake_all();
+        pool.wake_workers_affected_since(&replaced[0]);
         // A failure leaves the backlog to the workers that there are.
         let _ = self.start_idle_workers(|ctl| {
             let threads_first = pool.settings.growth == Growth::ThreadsFirst;
@@ -71,5 +71,17 @@ impl PoolHandle {
         });
         drop(replaced);
         Ok(())
+    }
+}
+
+impl Shared {
+    fn wake_workers_affected_since(&self, old: &Config) {
+        let (ctl, idling) = (self.ctl.load(), self.config.read(Config::idling));
+        let staying = ctl.workers().min(ctl.max());
+        if idling != old.idling() || ctl.core() < staying.min(old.core_threads) {
+            self.waiters.task.wake_all();
+        } else {
+            (staying..ctl.workers()).for_each(|_| self.waiters.task.wake_lowest());
+        }
     }
 }

@@ -54,7 +54,7 @@ impl Limits {
     }
 
     #[inline]
-    fn workers_poll(&self) -> bool {
+    pub(super) fn workers_poll(&self) -> bool {
         self.polls.load(Relaxed) != 0
     }
 }

@@ -10,8 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::ring::{NoTask, Ring};
 use super::segment::Popped;
 use crate::once_box::OnceBox;
-use crate::sync::AtomicU32;
+use crate::sync::{AtomicU32, scaled};
 use crate::task::{Offer, RawTask, Spot};
+
+const SMALLEST_RING: usize = scaled(256, 2);
 
 struct Sidings {
     rings: [Ring; 2],
@@ -39,7 +41,7 @@ pub(crate) struct Lane {
 
 impl Lane {
     pub(crate) fn with_room_for(tasks: usize) -> Self {
-        Self { main: Ring::with_room_for(tasks), sidings: OnceBox::new() }
+        Self { main: Ring::with_room_for(tasks.max(SMALLEST_RING)), sidings: OnceBox::new() }
     }
 
     #[inline]
@@ -86,7 +88,7 @@ impl Lane {
     /// overtake or miss, so it must afterwards wake consumers as a producer would.
     pub(crate) fn compact(&self, entries: usize, keep: impl FnMut(RawTask) -> Option<RawTask>) {
         let sidings = self.sidings.get_or_init(|| Sidings {
-            rings: [(); 2].map(|()| Ring::with_room_for(0)),
+            rings: [(); 2].map(|()| Ring::with_room_for(SMALLEST_RING)),
             ahead: AtomicU32::new(0),
         });
         let [old, new] = sidings.in_order();

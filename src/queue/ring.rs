@@ -12,10 +12,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::entry::Seal;
 use super::segment::{Blocked, Front, Head, Popped, Segment};
 use crate::once_box::OnceBox;
-use crate::sync::{AtomicPtr, Counter, fence, scaled, thread};
+use crate::sync::{AtomicPtr, Counter, fence, thread};
 use crate::task::{Offer, RawTask, Spot};
-
-const SMALLEST_SEGMENT: usize = scaled(256, 2);
 
 /// Why a pop found nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +66,7 @@ impl Ring {
     /// A ring that holds at least `tasks` before it first grows.
     pub(crate) fn with_room_for(tasks: usize) -> Self {
         let first = OnceBox::new();
-        let len = tasks.next_power_of_two().max(SMALLEST_SEGMENT);
+        let len = tasks.next_power_of_two().max(2);
         let link = ptr::from_ref(first.get_or_init(|| Link::new(len, 0))).cast_mut();
         Self { front: Cursor(AtomicPtr::new(link)), back: Cursor(AtomicPtr::new(link)), first }
     }

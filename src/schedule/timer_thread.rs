@@ -13,10 +13,10 @@ use crate::sync::{lock, thread, thread_local};
 use crate::task::{Host, Offer, Promise, RawTask, TaskError};
 use crate::wait::{Deadline, Moment, Stopwatch};
 
-/// A sleep ends this much too soon, about what the kernel adds to it, and the rest is spun.
-const EARLY_RISE: Duration = Duration::from_micros(25);
+/// The thread rises this much too soon: about what the kernel takes to wake it, and then a worker.
+const EARLY_RISE: Duration = Duration::from_micros(40);
 /// Shorter sleeps are not cut short, which keeps the spinning below a tenth of the time.
-const WORTH_RISING_EARLY: Duration = Duration::from_micros(250);
+const WORTH_RISING_EARLY: Duration = Duration::from_micros(400);
 /// How soon a task is offered again to a pool that could not start a thread.
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -79,7 +79,8 @@ impl Timers {
         let sleep = due.since(now);
         let rises_early = sleep >= WORTH_RISING_EARLY && due != Moment::NEVER && cpus > 1;
         let alarm = if rises_early { now.plus(sleep - EARLY_RISE) } else { due };
-        if !self.timer_thread.block_until(alarm.deadline(), has_news) {
+        if !self.timer_thread.block_until(alarm.deadline(), has_news) && rises_early {
+            self.pool.rouse_worker();
             self.spinner().until(&mut Stopwatch::start(), due.since(Moment::now()), has_news);
         }
     }

@@ -23,10 +23,13 @@ use crate::sync::deque::{Steal, Stealer, Worker};
 use crate::sync::{AtomicU64, Mutex, fence, fence_after_rmw, lock};
 use crate::task::{Host, Job, Offer, RawTask};
 use crate::unwind::{Payload, catch};
-use crate::wait::{Deadline, Stopwatch, WakerCell};
+use crate::wait::{Deadline, Spinner, Stopwatch, WakerCell};
 
 /// How long a thread looks for a task before it leaves, or sleeps.
 const SEARCH: Duration = Duration::from_micros(10);
+
+/// How long a helper leaves a scope alone. One that ends sooner is only slowed down by a thief.
+const HEAD_START: Duration = Duration::from_micros(2);
 
 type Task = ScopedJob<Member>;
 
@@ -93,7 +96,10 @@ impl Crew {
             self.owner.wake();
         } else if self.pool.has_spare_worker() {
             self.start_searching();
-            let recruit = RawTask::new(Recruit(Some(self.clone())));
+            let recruit = RawTask::new(Recruit(Some(Recruitment {
+                crew: self.clone(),
+                spinner: self.pool.host().spinner(),
+            })));
             // A refusal leaves the tasks to those who are here.
             let _ = self.pool.place(&mut Offer::new(recruit), Duration::ZERO);
         }
@@ -242,18 +248,26 @@ impl Member {
 }
 
 /// The task that makes a worker a helper. The scope may have ended by the time that it runs.
-struct Recruit(Option<Arc<Crew>>);
+struct Recruit(Option<Recruitment>);
+
+struct Recruitment {
+    crew: Arc<Crew>,
+    spinner: Spinner,
+}
 
 impl Job for Recruit {
     type Output = ();
 
     fn run(mut self) {
-        self.0.take().inspect(|crew| Member::on_bench(crew, Member::help));
+        if let Some(Recruitment { crew, spinner }) = self.0.take() {
+            spinner.stand_back(HEAD_START);
+            Member::on_bench(&crew, Member::help);
+        }
     }
 }
 
 impl Drop for Recruit {
     fn drop(&mut self) {
-        self.0.as_deref().inspect(|crew| crew.stop_searching());
+        self.0.as_ref().inspect(|unused| unused.crew.stop_searching());
     }
 }

@@ -138,12 +138,22 @@ impl<T> TaskHandle<T> {
         self.receipt().poll(cx)
     }
 
+    /// The part of a wait that stays awake.
+    pub(crate) fn spin_until(
+        &self,
+        watch: &mut Stopwatch,
+        limit: Duration,
+        done: impl Fn() -> bool,
+    ) -> bool {
+        self.host.spinner().until(watch, limit.min(JOIN_SPIN), done)
+    }
+
     fn wait(&self, limit: Duration) -> bool {
         if self.help() {
             return true;
         }
         let (receipt, mut watch) = (self.receipt(), Stopwatch::start());
-        if self.host.spinner().until(&mut watch, limit.min(JOIN_SPIN), || receipt.is_finished()) {
+        if self.spin_until(&mut watch, limit, || receipt.is_finished()) {
             return true;
         }
         let deadline = watch.deadline(limit);
