@@ -57,7 +57,7 @@ impl Places {
     /// Like `take`, for as many as are `wanted` and free. Returns how many that is.
     #[inline(always)]
     pub(super) fn take_up_to(&self, wanted: usize, limit: usize) -> usize {
-        let mut backoff = Backoff::starting_at(32);
+        let mut backoff = Backoff::starting_at(64);
         loop {
             let taken = self.intake.taken.load(Relaxed);
             let in_use = self.held_unless_below(taken, (limit + 1).saturating_sub(wanted));

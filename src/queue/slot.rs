@@ -36,8 +36,10 @@ impl Slot {
     #[inline]
     pub(super) fn fill(&self, task: &mut Offer) -> bool {
         let vtable = ptr::from_ref(task.vtable()).cast_mut();
-        // Acquire: pairs with the store in `empty`.
-        let free = self.vtable.compare_exchange(ptr::null_mut(), vtable, Acquire, Relaxed).is_ok();
+        // The look spares a search the cost of a CAS for each cell that it passes.
+        let free = self.vtable.load(Relaxed).is_null()
+            // Acquire: pairs with the store in `empty`.
+            && self.vtable.compare_exchange(ptr::null_mut(), vtable, Acquire, Relaxed).is_ok();
         if free {
             // SAFETY: the CAS made us the owner.
             self.storage.with_mut(|storage| unsafe { storage.write(task.take().into_storage()) });

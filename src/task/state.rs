@@ -166,7 +166,9 @@ impl State {
     }
 
     pub(super) fn detach(&self) -> Snapshot {
+        // Once the outcome is in, nobody else looks at the flag.
+        let state = self.load();
         // Acquire: pairs with `publish`.
-        Snapshot(self.0.fetch_or(DETACHED, Acquire))
+        if state.is_finished() { state } else { Snapshot(self.0.fetch_or(DETACHED, Acquire)) }
     }
 }
