@@ -104,6 +104,13 @@ impl Series for Periodic {
         RawTask::new(Run { periodic: self, job: None })
     }
 
+    fn following_tick(&self) -> Moment {
+        match self.cadence {
+            Cadence::Rate(period) => lock(&self.progress).due.plus(period),
+            Cadence::Delay(_) => Moment::NEVER,
+        }
+    }
+
     fn end(&self) -> bool {
         let mut progress = lock(&self.progress);
         let was_live = !std::mem::replace(&mut progress.ended, true);

@@ -46,20 +46,28 @@ impl Timers {
         KEEPS_TIME_FOR.with(|timers| timers.set(self));
         self.pool.cpus().adopt();
         sharpen_timers();
+        // Waking for a tick that is not in the heap yet spares the worker that sets it a wake.
+        let mut expected = Moment::NEVER;
         loop {
-            match self.next_step() {
+            match self.next_step(&mut expected) {
                 Step::HandOver(Timer::Once(task)) => self.hand_over(task),
-                Step::HandOver(Timer::Periodic(series)) => self.hand_over(series.next_run()),
+                Step::HandOver(Timer::Periodic(series)) => {
+                    expected = expected.min(series.following_tick());
+                    self.hand_over(series.next_run());
+                }
                 Step::WaitUntil(due) => self.wait_until(due),
                 Step::End => return self.end(),
             }
         }
     }
 
-    fn next_step(&self) -> Step {
+    fn next_step(&self, expected: &mut Moment) -> Step {
         let mut books = self.books();
-        let first_due = books.heap.first_due();
-        if first_due.is_some_and(Moment::has_come)
+        let (first_due, now) = (books.heap.first_due(), Moment::now());
+        if *expected <= now {
+            *expected = Moment::NEVER;
+        }
+        if first_due.is_some_and(|due| due <= now)
             && let Some(timer) = books.heap.pop()
         {
             books.pending -= usize::from(matches!(timer, Timer::Once(_)));
@@ -69,7 +77,7 @@ impl Timers {
             return Step::End;
         }
         self.news.store(0, Relaxed);
-        books.next_look = first_due.unwrap_or(Moment::NEVER);
+        books.next_look = first_due.unwrap_or(Moment::NEVER).min(*expected);
         Step::WaitUntil(books.next_look)
     }
 

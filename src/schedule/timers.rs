@@ -20,6 +20,9 @@ pub(super) trait Series: Send + Sync {
     /// The task for the run that is due. When it has run, or is dropped, it sets the next timer.
     fn next_run(self: Arc<Self>) -> RawTask;
 
+    /// When that timer will be due, if that is known beforehand.
+    fn following_tick(&self) -> Moment;
+
     /// Drops the job for good. Returns false if that had been done.
     fn end(&self) -> bool;
 }
