@@ -5,7 +5,8 @@ Weakens each ordering above Relaxed, removes each fence and each recheck, one at
 the first model that notices. A survivor must have its reason in `mutants.toml`.
 
 All mutants are compiled into one copy of the source, each behind a switch, so there is one build.
-Arguments select the mutants whose names contain them.
+Arguments select the mutants whose names contain them. Known survivors cost a run of every model,
+so they are tried only when selected.
 """
 
 import json
@@ -126,8 +127,10 @@ def main():
     def judge(number):
         name = names[number - 1]
         relevant = (model for model in models if number in baseline[model][2])
-        killer = next((model for model in relevant if not run(program, model, number)[0]), None)
         excuse = NOTES["survivors"].get(name)
+        if excuse and not sys.argv[1:]:
+            relevant = ()
+        killer = next((model for model in relevant if not run(program, model, number)[0]), None)
         verdict = f"caught by {killer}" if killer else f"survives: {excuse or 'NO REASON GIVEN'}"
         print(f"{name}\n    {verdict}", flush=True)
         return "caught" if killer else "explained" if excuse else "unexplained"

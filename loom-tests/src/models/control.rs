@@ -14,7 +14,7 @@ use std::sync::Arc;
 use self::ctl::{Ctl, RunState};
 use self::live::Live;
 use self::places::Places;
-use super::harness::{Plain, exhaustively, spawn, with_extra_preemptions};
+use super::harness::{Plain, exhaustively, spawn, with_preemptions};
 
 fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
     let ctl = Ctl::new(0, workers);
@@ -66,7 +66,7 @@ fn a_retirement_does_not_count_on_a_worker_that_is_shed() {
 
 #[test]
 fn a_reader_of_a_live_value_gets_its_version_or_a_later_one() {
-    with_extra_preemptions(2, || {
+    with_preemptions(4, || {
         let live = Arc::new(Live::new(0));
         let writer = live.clone();
         spawn(move || (1..=2).for_each(|value| _ = writer.replace(value)));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::harness::{
     Gate, Log, Probe, asleep, block_on, bounded, exhaustively, finish, sized, spawn, unexplored,
-    with_extra_preemptions,
+    with_preemptions,
 };
 use crate::pool::{Builder, ThreadPool, WhenFull};
 use crate::sync::thread::time_out_from_now_on;
@@ -52,7 +52,7 @@ fn a_join_gets_the_result_and_the_tasks_writes() {
 
 #[test]
 fn an_await_gets_the_result_after_a_timed_join_gave_up() {
-    with_extra_preemptions(3, || {
+    with_preemptions(5, || {
         let (task, mut handle) = loose(&Log::default(), || 7);
         spawn(|| task.run());
         time_out_from_now_on();

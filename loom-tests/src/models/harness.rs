@@ -23,14 +23,17 @@ pub(super) fn exhaustively(model: impl Fn() + Send + Sync + 'static) {
     run(None, model);
 }
 
-/// Tries every schedule with up to `LOOM_MAX_PREEMPTIONS` preemptions, 2 by default, and `extra`.
-pub(super) fn with_extra_preemptions(extra: usize, model: impl Fn() + Send + Sync + 'static) {
-    let bound = env::var("LOOM_MAX_PREEMPTIONS").map_or(2, |bound| bound.parse().unwrap());
-    run(Some(bound + extra), model);
+/// For a component with too many schedules to try them all.
+pub(super) fn with_preemptions(most: usize, model: impl Fn() + Send + Sync + 'static) {
+    run(Some(most), model);
 }
 
+/// For the whole pool: up to `LOOM_MAX_PREEMPTIONS` preemptions, 2 by default.
 pub(super) fn bounded(model: impl Fn() + Send + Sync + 'static) {
-    with_extra_preemptions(0, model);
+    with_preemptions(
+        env::var("LOOM_MAX_PREEMPTIONS").map_or(2, |most| most.parse().unwrap()),
+        model,
+    );
 }
 
 fn run(preemption_bound: Option<usize>, model: impl Fn() + Send + Sync + 'static) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::harness::{Log, Probe, exhaustively, spawn, with_extra_preemptions};
+use super::harness::{Log, Probe, exhaustively, spawn, with_preemptions};
 use crate::queue::ring::{NoTask, Ring};
 use crate::task::{Job, Offer, RawTask, Spot};
 
@@ -88,7 +88,7 @@ fn a_push_comes_before_a_close_or_is_refused() {
 
 #[test]
 fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
-    with_extra_preemptions(2, || {
+    with_preemptions(4, || {
         let (ring, log) = (ring(), Log::default());
         let producer = producer(&ring, &log, [1, 2, 3, 4]);
         (0..3).for_each(|_| _ = run_one(&ring));
@@ -100,7 +100,7 @@ fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
 
 #[test]
 fn a_slow_consumer_is_lapped() {
-    with_extra_preemptions(2, || {
+    with_preemptions(4, || {
         let (ring, log) = (ring(), Log::default());
         push(&ring, log.task(0));
         let slow = ring.clone();
@@ -117,7 +117,7 @@ fn a_slow_consumer_is_lapped() {
 
 #[test]
 fn a_slow_producer_is_lapped() {
-    with_extra_preemptions(1, || {
+    with_preemptions(2, || {
         let (ring, log) = (ring(), Log::default());
         let slow = producer(&ring, &log, [0]);
         for id in 1..=3 {
@@ -134,7 +134,7 @@ fn a_slow_producer_is_lapped() {
 
 #[test]
 fn two_producers_race_to_grow_beside_a_consumer() {
-    with_extra_preemptions(0, || {
+    with_preemptions(2, || {
         let (ring, log) = (ring(), Log::default());
         push(&ring, log.task(0));
         let producers = [producer(&ring, &log, [1, 3]), producer(&ring, &log, [2])];
@@ -148,7 +148,7 @@ fn two_producers_race_to_grow_beside_a_consumer() {
 
 #[test]
 fn a_close_catches_a_ring_that_is_growing() {
-    with_extra_preemptions(3, || {
+    with_preemptions(5, || {
         let (ring, log) = (ring(), Log::default());
         (1..=2).for_each(|id| assert!(push(&ring, log.task(id)).is_some()));
         let (pusher, task) = (ring.clone(), log.task(3));
@@ -162,7 +162,7 @@ fn a_close_catches_a_ring_that_is_growing() {
 
 #[test]
 fn of_two_threads_that_mark_neighbours_dead_one_sweeps_both() {
-    with_extra_preemptions(2, || {
+    with_preemptions(4, || {
         let ring = ring();
         let [first, second] = [(); 2].map(|()| push(&ring, || ()).unwrap());
         let mark_and_sweep = |ring: &Ring, spot| {

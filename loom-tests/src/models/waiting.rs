@@ -5,9 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Wake};
 use std::time::Duration;
 
-use super::harness::{
-    Log, Plain, block_on, exhaustively, spawn, unexplored, with_extra_preemptions,
-};
+use super::harness::{Log, Plain, block_on, exhaustively, spawn, unexplored, with_preemptions};
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicU32, fence, thread};
 use crate::wait::{Deadline, WaitList, WakerCell};
@@ -35,7 +33,7 @@ impl Event {
 
 #[test]
 fn a_waker_cell_loses_no_wake() {
-    with_extra_preemptions(3, || {
+    with_preemptions(5, || {
         let shared = Arc::new((WakerCell::new(), AtomicU32::new(0)));
         let waker = shared.clone();
         spawn(move || {
@@ -81,7 +79,7 @@ fn a_sleeper_sees_the_event_or_is_woken() {
 
 #[test]
 fn a_future_sees_the_event_or_is_woken() {
-    with_extra_preemptions(2, || {
+    with_preemptions(4, || {
         let event = Event::new();
         let waker = event.clone();
         // The first wake is for nothing, and may be late.
@@ -95,7 +93,7 @@ fn a_future_sees_the_event_or_is_woken() {
 
 #[test]
 fn sleepers_in_a_block_that_is_being_added_are_woken() {
-    with_extra_preemptions(0, || {
+    with_preemptions(2, || {
         let event = Event::new();
         let _first_block = [event.list.seat(), event.list.seat()];
         let sleepers = [event.clone(), event.clone()].map(|event| {
@@ -130,7 +128,7 @@ fn a_wake_that_races_a_time_out_or_a_last_look_is_received_with_its_reason() {
 
 #[test]
 fn two_wakers_wake_two_sleepers() {
-    with_extra_preemptions(0, || {
+    with_preemptions(2, || {
         let list = Arc::new(WaitList::new());
         let sleepers = [list.clone(), list.clone()]
             .map(|list| spawn(move || list.seat().sleep(Deadline::Never, || false)));
