@@ -315,6 +315,8 @@ fn main() {
         .unwrap();
     let bytes_in_use = || counting::COMMON.bytes.load(Relaxed);
     let bytes = bytes_in_use();
+    // A sanitizer starts a thread of its own along with the first.
+    thread::spawn(|| ()).join().unwrap();
     let (start, threads) = (Instant::now(), machine::threads());
     let (mut tasks, mut seed, mut most_kept) = (0, first_seed, 0);
     while tasks < goal || seed - first_seed < settings.len() as u64 {
@@ -326,7 +328,7 @@ fn main() {
             produce(&veteran, TASKS_PER_ROUND, TIME_PER_ROUND / 20, Rng::with_seed(seed)).taken;
         tasks += layers(&veteran, &mut Rng::with_seed(seed));
         // The kernel lists a joined thread for a moment longer.
-        support::eventually("the round's threads are gone", || machine::threads() == threads);
+        support::eventually("the round's threads are gone", || machine::threads() <= threads);
         most_kept = most_kept.max(bytes_in_use() - bytes);
         // crossbeam-deque frees its buffers a little later.
         assert!(most_kept < 1 << 20, "{most_kept} bytes were not freed");

@@ -60,6 +60,16 @@ fn a_submit_to_a_busy_pool_wakes_nobody() {
 }
 
 #[test]
+fn a_batch_wakes_a_worker_once() {
+    for builder in [Builder::single(), Builder::single().max_threads(4)] {
+        let [caller, _] =
+            costs_of(builder.idle(Idle::Park), |pool| pool.execute_all([|| (); 256]).unwrap());
+        // One more if the worker passes through the list of sleepers at that moment.
+        assert!(caller.system_calls <= 2, "{caller:?}");
+    }
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn nothing_spins_on_one_cpu() {
     use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};

@@ -190,6 +190,10 @@ pub(crate) mod deque {
             Stealer(self.0.0.clone())
         }
 
+        pub(crate) fn is_empty(&self) -> bool {
+            self.0.is_empty()
+        }
+
         pub(crate) fn push(&self, task: T) {
             self.0.change(|tasks| tasks.push_back(task));
         }

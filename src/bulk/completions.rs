@@ -1,5 +1,6 @@
 //! Outcomes in the order in which their tasks finish.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -9,7 +10,7 @@ use super::window::Window;
 use crate::queue::ring::Ring;
 use crate::sync::scaled;
 use crate::task::{Job, Offer, RawTask, TaskError, TaskHandle};
-use crate::wait::{Deadline, Stopwatch, WakerCell};
+use crate::wait::{Deadline, Moment, Stopwatch, WakerCell};
 
 /// Where finished tasks report. It is a ring, so that a worker takes no lock to do so.
 struct Inbox {
@@ -70,6 +71,8 @@ pub struct Completions<T> {
     unfinished: Window<(TaskHandle<T>, Option<Waker>)>,
     /// The tasks before this one have been offered this thread's help.
     helped: usize,
+    /// The tasks that will expire, or are timers, and when.
+    dues: BTreeSet<(Moment, usize)>,
     inbox: Arc<Inbox>,
 }
 
@@ -80,7 +83,7 @@ impl<T> Completions<T> {
             reports: Ring::with_room_for(scaled(16, 2)),
             reader: WakerCell::new(),
         });
-        Self { unfinished: Window::new(), helped: 0, inbox }
+        Self { unfinished: Window::new(), helped: 0, dues: BTreeSet::new(), inbox }
     }
 
     /// Adds a task, and returns its number. If it has already finished, it counts as finishing now.
@@ -91,6 +94,7 @@ impl<T> Completions<T> {
         if has_finished(&task, reporter.as_ref()) {
             self.inbox.report(number);
         }
+        self.dues.extend(task.due().map(|due| (due, number)));
         self.unfinished.push((task, reporter));
         number
     }
@@ -115,6 +119,14 @@ impl<T> Completions<T> {
     /// A worker that has to wait runs queued tasks of this set and its own pool, as a join would.
     #[doc(alias = "poll")]
     pub fn next_timeout(&mut self, limit: Duration) -> Option<(usize, Result<T, TaskError>)> {
+        self.next_within(limit, !limit.is_zero())
+    }
+
+    pub(super) fn next_within(
+        &mut self,
+        limit: Duration,
+        may_run: bool,
+    ) -> Option<(usize, Result<T, TaskError>)> {
         let mut deadline = None;
         loop {
             let finished = self.take_finished();
@@ -122,13 +134,22 @@ impl<T> Completions<T> {
                 return finished;
             }
             let deadline = *deadline.get_or_insert_with(|| Deadline::after(limit));
+            if self.help_due_task(may_run) {
+                continue;
+            }
             if deadline.has_passed() {
                 return None;
             }
-            if !self.help_one() {
-                self.wait_for_report(limit, deadline);
+            if !(may_run && self.run_one()) {
+                let next_due = self.dues.first().map_or(Deadline::Never, |(due, _)| due.deadline());
+                self.wait_for_report(limit, deadline.min(next_due));
             }
         }
+    }
+
+    /// Whether none of the tasks has started, if they leave their queue in order.
+    pub(super) fn oldest_is_queued(&self) -> bool {
+        self.unfinished.values().next().is_some_and(|(task, _)| task.is_queued())
     }
 
     fn wait_for_report(&self, limit: Duration, deadline: Deadline) {
@@ -149,16 +170,32 @@ impl<T> Completions<T> {
                 task.is_finished() || has_finished(task, reporter.as_ref())
             });
             if let Some((task, _)) = finished {
+                if let Some(due) = task.due() {
+                    self.dues.remove(&(due, number));
+                }
                 return Some((number, task.join()));
             }
         }
     }
 
-    /// Returns whether a task has finished.
-    fn help_one(&mut self) -> bool {
+    /// Expires a task whose moment has come, or runs it if it is a timer's. Returns false if there
+    /// is none.
+    fn help_due_task(&mut self, may_run: bool) -> bool {
+        let Some(&(_, number)) = self.dues.first().filter(|(due, _)| due.has_come()) else {
+            return false;
+        };
+        self.dues.pop_first();
+        if self.unfinished.get(number).is_some_and(|(task, _)| !task.help(may_run)) && !may_run {
+            self.helped = self.helped.min(number);
+        }
+        true
+    }
+
+    /// On a worker, runs the oldest task that it can. Returns whether a task has finished.
+    pub(super) fn run_one(&mut self) -> bool {
         (self.helped..self.unfinished.next_number()).any(|number| {
             self.helped = number + 1;
-            self.unfinished.get(number).is_some_and(|(task, _)| task.help())
+            self.unfinished.get(number).is_some_and(|(task, _)| task.help(true))
         })
     }
 }

@@ -12,7 +12,7 @@ use crate::pool::{PoolHandle, SubmitError};
 use crate::task::{Host, Job, TaskError, TaskHandle};
 use crate::wait::Moment;
 
-/// How often `invoke_any` looks for room while it waits for its own tasks.
+/// How often `invoke_any` looks at the pool while it waits for its own tasks.
 const ROOM_CHECK: Duration = Duration::from_millis(1);
 
 /// Why [`invoke_any`](PoolHandle::invoke_any) has no result.
@@ -47,8 +47,12 @@ impl Error for InvokeError {}
 struct Budget(Moment);
 
 impl Budget {
+    fn is_endless(self) -> bool {
+        self.0 == Moment::NEVER
+    }
+
     fn left(self) -> Duration {
-        if self.0 == Moment::NEVER { Duration::MAX } else { self.0.since(Moment::now()) }
+        if self.is_endless() { Duration::MAX } else { self.0.since(Moment::now()) }
     }
 }
 
@@ -83,7 +87,8 @@ impl PoolHandle {
     }
 
     /// Like [`invoke_all`](Self::invoke_all), with one time limit for submitting and waiting. Jobs
-    /// that have not finished by then are [`Cancelled`](TaskError::Cancelled).
+    /// that have not finished by then are [`Cancelled`](TaskError::Cancelled). To keep the limit, a worker
+    /// that calls this runs none of the jobs itself.
     ///
     /// # Errors
     ///
@@ -104,17 +109,17 @@ impl PoolHandle {
                 Some(Err(_)) | None => never_submitted += 1,
             }
         }
-        let mut outcomes = Vec::with_capacity(batch.0.len() + never_submitted);
-        outcomes.extend(batch.0.iter_mut().map_while(|task| task.join_timeout(budget.left())));
-        cancel_all(&mut batch.0);
-        let joined = outcomes.len();
-        outcomes.extend(batch.0.drain(joined..).map(TaskHandle::join));
-        outcomes.extend((0..never_submitted).map(|_| Err(TaskError::Cancelled)));
-        Ok(outcomes)
+        // A task that ran on this thread could not be cancelled at the limit.
+        let may_run = budget.is_endless();
+        let finished = batch.0.iter().take_while(|task| task.wait(budget.left(), may_run)).count();
+        batch.0[finished..].iter().for_each(|task| _ = task.cancel());
+        let unsubmitted = (0..never_submitted).map(|_| Err(TaskError::Cancelled));
+        Ok(batch.0.drain(..).map(TaskHandle::join).chain(unsubmitted).collect())
     }
 
     /// Runs the jobs until one ends without a panic, cancels the rest, and returns its result. Jobs
-    /// are submitted as there is room, so later ones may never be.
+    /// are submitted as there is room, so later ones may never be. A worker that calls this runs a job
+    /// itself only if none has started and every worker is busy.
     ///
     /// For the first `Ok` of jobs that return a `Result`, search their [`Completions`].
     ///
@@ -136,7 +141,8 @@ impl PoolHandle {
         self.invoke_any_timeout(jobs, Duration::MAX)
     }
 
-    /// Like [`invoke_any`](Self::invoke_any), with one time limit for submitting and waiting.
+    /// Like [`invoke_any`](Self::invoke_any), with one time limit for submitting and waiting. To keep
+    /// the limit, a worker that calls this runs none of the jobs itself.
     ///
     /// # Errors
     ///
@@ -156,7 +162,7 @@ impl PoolHandle {
             }
         };
         let mut last_failure = Finally(None, |failure: &mut Option<_>| report(failure.take()));
-        let mut next_job = jobs.next();
+        let (mut next_job, on_worker) = (jobs.next(), self.needs_this_thread());
         while next_job.is_some() || !batch.0.is_empty() {
             let left = budget.left();
             if left.is_zero() {
@@ -177,11 +183,19 @@ impl PoolHandle {
                         next_job = Some(job);
                         left.min(ROOM_CHECK)
                     }
+                    None if on_worker => left.min(ROOM_CHECK),
                     None => left,
                 };
-            match batch.0.next_timeout(for_outcome) {
+            match batch.0.next_within(for_outcome, false) {
                 Some((_, Ok(result))) => return Ok(result),
                 Some((_, Err(failure))) => report(last_failure.0.replace(failure)),
+                // Nobody could cancel a task that runs here, so that is the last resort.
+                None if on_worker && budget.is_endless() && !for_outcome.is_zero() => {
+                    let stats = self.stats();
+                    if stats.active >= stats.threads && batch.0.oldest_is_queued() {
+                        batch.0.run_one();
+                    }
+                }
                 None => {}
             }
         }

@@ -18,6 +18,8 @@ impl PoolHandle {
     /// decides whom to wake, once for up to 256 jobs. The policy applies to each that finds the pool
     /// full, so under [`Wait`](crate::WhenFull::Wait) a batch may be larger than the pool.
     ///
+    /// It draws those 256 from the iterator before it submits any, so one that blocks holds them up.
+    ///
     /// # Errors
     ///
     /// The first job that is refused comes back, followed by all those after it.
@@ -50,10 +52,14 @@ impl PoolHandle {
         jobs: &mut impl ExactSizeIterator<Item = J>,
     ) -> Result<(), Rejected<J>> {
         let pool = &*self.0;
-        // A pool that can still grow must see each task's place by itself.
-        let steady = pool.ctl.load().is_steady();
-        let mut places =
-            if steady { pool.places.take_up_to(jobs.len(), pool.limits.places()) } else { 0 };
+        // Tasks that start a worker go one by one, since each of them decides for itself.
+        let ctl = pool.ctl.load();
+        let can_grow = ctl.workers() < ctl.max();
+        let queued_at_once = match ctl.is_shut_down() || ctl.workers() < ctl.core().max(1) {
+            true => 0,
+            false => self.room_before_growth(ctl, can_grow).min(pool.limits.places()),
+        };
+        let mut places = pool.places.take_up_to(jobs.len(), queued_at_once);
         let queued = jobs.by_ref().take(places).try_for_each(|job| {
             places -= 1;
             self.task().deliver::<J, NoHandle>(job, Ok(Route::InBatch)).map(drop)

@@ -145,7 +145,8 @@ impl Builder {
         self
     }
 
-    /// Limits the time that each task may wait in the queue. By default there is no limit.
+    /// Limits the time that each task may wait in the queue. By default there is no limit. It does
+    /// not apply to the tasks of a [`Scheduler`](crate::Scheduler).
     ///
     /// A task past its limit does not run, and its outcome is [`Expired`](crate::TaskError::Expired).
     /// It leaves the pool when a worker gets to it, or at its limit if a thread is joining it.

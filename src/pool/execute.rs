@@ -33,12 +33,12 @@ impl PoolHandle {
     /// Without `wake`, the caller must see to it that workers are woken.
     pub(super) fn dispatch(&self, task: &mut Offer, wake: bool) -> Result<(), RejectReason> {
         let steady = self.0.ctl.load().is_steady();
-        let placed = if steady { self.enqueue(task, wake) } else { self.three_steps(task) };
+        let placed = if steady { self.enqueue(task, wake) } else { self.three_steps(task, wake) };
         placed.inspect_err(|_| self.0.release_place())
     }
 
     #[inline(never)]
-    fn three_steps(&self, task: &mut Offer) -> Result<(), RejectReason> {
+    fn three_steps(&self, task: &mut Offer, wake: bool) -> Result<(), RejectReason> {
         // A thread factory that submits a task must not set off the factory again.
         let mut can_start = !self.0.settings.id.is_calling_back();
         loop {
@@ -53,7 +53,7 @@ impl PoolHandle {
             // 2. Otherwise queue it, once there is a worker to take it.
             if !below_core && self.should_queue(ctl, can_start) {
                 if ctl.running() > 0 {
-                    return self.enqueue(task, true);
+                    return self.enqueue(task, wake);
                 }
                 if self.wait_for_first_worker(ctl) {
                     continue;
@@ -73,9 +73,13 @@ impl PoolHandle {
     }
 
     fn should_queue(&self, ctl: Snapshot, can_start: bool) -> bool {
+        ctl.workers() >= ctl.max() || !self.0.places.exceed(self.room_before_growth(ctl, can_start))
+    }
+
+    /// How many unfinished tasks the present workers are enough for.
+    pub(super) fn room_before_growth(&self, ctl: Snapshot, can_start: bool) -> usize {
         let threads_first = can_start && self.0.settings.growth == Growth::ThreadsFirst;
-        let queue_room = if threads_first { 0 } else { self.0.limits.capacity() };
-        ctl.workers() >= ctl.max() || !self.0.places.exceed(ctl.workers() + queue_room)
+        ctl.workers() + if threads_first { 0 } else { self.0.limits.capacity() }
     }
 
     /// Waits out a thread start that may yet fail. Returns false if there is none to wait for, or

@@ -57,8 +57,8 @@ impl Host for Shared {
         true
     }
 
-    fn help(&self, receipt: &Receipt, spot: Spot, has_expired: bool) {
-        let worker = worker::current_of(self);
+    fn help(&self, receipt: &Receipt, spot: Spot, has_expired: bool, may_run: bool) {
+        let worker = may_run.then(|| worker::current_of(self)).flatten();
         if worker.is_none() && !has_expired || !receipt.is_queued() {
             return;
         }
@@ -154,7 +154,7 @@ impl Shared {
     pub(super) fn sweep_for_waiters(&self) {
         // Pairs with the fence of a submitter that goes to wait for room.
         fence_after_rmw();
-        if self.waiters.room.has_sleepers() {
+        if self.waiters.room.has_sleepers() || self.waiters.async_room.has_sleepers() {
             self.sweep_dead_entries();
         }
     }

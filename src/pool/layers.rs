@@ -1,5 +1,6 @@
 //! What the scheduler, scopes and bulk calls need of a pool, beyond its public calls.
 
+use std::mem::ManuallyDrop;
 use std::time::Duration;
 
 use super::rejected::{RejectReason, SubmitError};
@@ -8,6 +9,22 @@ use super::shared::PoolHandle;
 use super::worker;
 use crate::cpu::Cpus;
 use crate::task::{Host, Offer, Receipt, Remains};
+
+/// A place in a pool, which is given back unless it is filled.
+pub(crate) struct Reservation<'pool>(&'pool PoolHandle);
+
+impl Reservation<'_> {
+    /// No policy or expiry applies, and a refusal is not counted.
+    pub(crate) fn fill(self, task: &mut Offer) -> Result<(), RejectReason> {
+        ManuallyDrop::new(self).0.dispatch(task, true)
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.0.0.release_place();
+    }
+}
 
 impl PoolHandle {
     pub(crate) fn host(&self) -> &impl Host {
@@ -30,11 +47,9 @@ impl PoolHandle {
         }
     }
 
-    /// Puts a task in the pool, if there is room within `limit`. No policy or expiry applies, and a
-    /// refusal is not counted.
-    pub(crate) fn place(&self, task: &mut Offer, limit: Duration) -> Result<(), RejectReason> {
-        self.take_place_within(limit)?;
-        self.dispatch(task, true)
+    /// Takes a place, if there is one within `limit`.
+    pub(crate) fn reserve(&self, limit: Duration) -> Result<Reservation<'_>, RejectReason> {
+        self.take_place_within(limit).map(|()| Reservation(self))
     }
 
     /// Whether one more task would start at once. For work that only more CPUs would speed up, so
@@ -56,11 +71,13 @@ impl PoolHandle {
         }
     }
 
-    /// Runs a task that is on its way to this pool, if this thread is one of its workers.
-    pub(crate) fn run_if_worker(&self, receipt: &Receipt) {
+    /// Runs a task that is on its way to this pool, if this thread is one of its workers. It calls
+    /// `first` once the task is its own.
+    pub(crate) fn run_if_worker(&self, receipt: &Receipt, first: impl FnOnce()) {
         if let Some(worker) = worker::current_of(&self.0)
             && let Some(claim) = receipt.claim(Remains::Unnoticed)
         {
+            first();
             worker.run_inline(claim);
         }
     }

@@ -96,9 +96,8 @@ impl Shared {
         });
         // Only now: an async waker is user code, and may wait for the termination.
         self.terminate_if_done();
-        for list in [&self.waiters.room, &self.waiters.refill, &self.waiters.ctl] {
-            list.wake_all();
-        }
+        self.waiters.wake_all_submitters();
+        self.waiters.ctl.wake_all();
         drained
     }
 

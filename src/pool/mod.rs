@@ -43,6 +43,7 @@ pub use builder::Builder;
 pub use config::Config;
 pub use ctl::RunState;
 pub use factory::NewThread;
+pub(crate) use layers::Reservation;
 pub use options::TaskOptions;
 pub use owner::{Leftovers, ThreadPool};
 pub use policy::{CustomPolicy, WhenFull};

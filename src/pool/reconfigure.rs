@@ -53,6 +53,9 @@ impl PoolHandle {
 
             let _reconfiguring = lock(&pool.reconfiguring);
             if pool.config.version() == version {
+                // A submitter with one of the new places must find the workers that go with it.
+                let old = pool.ctl.load();
+                pool.ctl.resize(old.core(), old.max().max(config.max_threads));
                 pool.limits.set(&config);
                 pool.ctl.resize(config.core_threads, config.max_threads);
                 break pool.config.replace(config);
@@ -60,8 +63,7 @@ impl PoolHandle {
         };
         // Pairs with the fences of those who go to sleep under the old settings.
         fence(SeqCst);
-        pool.waiters.room.wake_all();
-        pool.waiters.refill.wake_all();
+        pool.waiters.wake_all_submitters();
         pool.wake_workers_affected_since(&replaced[0]);
         // A failure leaves the backlog to the workers that there are.
         let _ = self.start_idle_workers(|ctl| {

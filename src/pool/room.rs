@@ -65,7 +65,7 @@ impl PoolHandle {
             return answer;
         }
         let _turn = pool.waiters.async_line.turn().await;
-        let seat = pool.waiters.room.seat();
+        let seat = pool.waiters.async_room.seat();
         loop {
             if let Some(answer) = answer() {
                 return answer;

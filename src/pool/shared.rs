@@ -78,12 +78,20 @@ pub(super) struct Waiters {
     pub(super) room: WaitList,
     /// Submitters, briefly, for a deep queue to run dry.
     pub(super) refill: WaitList,
-    /// Futures, for their turn to wait for `room`.
+    /// The first of the futures, likewise. It may never be polled again, so it gets its own wake.
+    pub(super) async_room: WaitList,
+    /// Futures, to be the first.
     pub(super) async_line: Turnstile,
     /// Callers of `wait_idle`.
     pub(super) idle: WaitList,
     /// Anyone, for the end of a thread start or a new run state.
     pub(super) ctl: WaitList,
+}
+
+impl Waiters {
+    pub(super) fn wake_all_submitters(&self) {
+        [&self.room, &self.refill, &self.async_room].into_iter().for_each(WaitList::wake_all);
+    }
 }
 
 pub(super) struct Shared {
@@ -120,6 +128,7 @@ impl Shared {
                 task: list(),
                 room: list(),
                 refill: list(),
+                async_room: list(),
                 async_line: Turnstile::new(),
                 idle: list(),
                 ctl: list(),
@@ -173,6 +182,9 @@ impl Shared {
     fn signal_room(&self) {
         if self.waiters.room.has_sleepers() {
             self.waiters.room.wake_in_turn();
+        }
+        if self.waiters.async_room.has_sleepers() {
+            self.waiters.async_room.wake_in_turn();
         }
     }
 

@@ -21,7 +21,9 @@ const MOST_PENDING: usize = u32::MAX as usize;
 /// Runs tasks later, or again and again, on a pool.
 ///
 /// A task never starts early. Those that are due at the same time are queued in the order in which
-/// they were scheduled. If the pool is full, a due task waits for room, whatever the policy.
+/// they were scheduled. If the pool is full, a due task waits for room, whatever the policy. The pool's
+/// [expiry](crate::Builder::expires_in) does not apply to it, but once it is queued, another
+/// submitter's `DiscardOldest` can drop it like any task.
 ///
 /// One thread keeps the time, from the first timer on. Dropping the scheduler
 /// [shuts it down](Self::shutdown) and [waits](Self::wait_terminated), except during a panic.

@@ -8,7 +8,7 @@ use std::{io, ptr};
 
 use super::timers::{Timer, Timers};
 use crate::cpu::sharpen_timers;
-use crate::pool::RejectReason;
+use crate::pool::{RejectReason, Reservation};
 use crate::sync::{lock, thread, thread_local};
 use crate::task::{Host, Offer, Promise, RawTask, TaskError};
 use crate::wait::{Deadline, Moment, Stopwatch};
@@ -17,7 +17,7 @@ use crate::wait::{Deadline, Moment, Stopwatch};
 const EARLY_RISE: Duration = Duration::from_micros(40);
 /// Shorter sleeps are not cut short, which keeps the spinning below a tenth of the time.
 const WORTH_RISING_EARLY: Duration = Duration::from_micros(400);
-/// How soon a task is offered again to a pool that could not start a thread.
+/// How soon the thread looks again, when the pool has no room or no thread for a due task.
 const RETRY: Duration = Duration::from_millis(10);
 
 thread_local! {
@@ -25,7 +25,7 @@ thread_local! {
 }
 
 enum Step {
-    HandOver(Timer),
+    HandOver,
     WaitUntil(Moment),
     End,
 }
@@ -50,11 +50,12 @@ impl Timers {
         let mut expected = Moment::NEVER;
         loop {
             match self.next_step(&mut expected) {
-                Step::HandOver(Timer::Once(task)) => self.hand_over(task),
-                Step::HandOver(Timer::Periodic(series)) => {
-                    expected = expected.min(series.following_tick());
-                    self.hand_over(series.next_run());
-                }
+                // The timer stays in the heap meanwhile, within reach of a cancel or a shutdown.
+                Step::HandOver => match self.pool.reserve(RETRY) {
+                    Ok(place) => self.hand_over(place, &mut expected),
+                    Err(RejectReason::Full) => {}
+                    Err(_) => self.close_and_cancel(|_| None),
+                },
                 Step::WaitUntil(due) => self.wait_until(due),
                 Step::End => return self.end(),
             }
@@ -67,11 +68,8 @@ impl Timers {
         if *expected <= now {
             *expected = Moment::NEVER;
         }
-        if first_due.is_some_and(|due| due <= now)
-            && let Some(timer) = books.heap.pop()
-        {
-            books.pending -= usize::from(matches!(timer, Timer::Once(_)));
-            return Step::HandOver(timer);
+        if first_due.is_some_and(|due| due <= now) {
+            return Step::HandOver;
         }
         if first_due.is_none() && books.shut_down {
             return Step::End;
@@ -93,20 +91,38 @@ impl Timers {
         }
     }
 
-    /// Waits for as long as the pool is full, and later timers wait behind this one.
-    fn hand_over(&self, task: RawTask) {
+    fn take_due_task(&self, expected: &mut Moment) -> Option<RawTask> {
+        let mut books = self.books();
+        books.heap.first_due().filter(|due| due.has_come())?;
+        match books.heap.pop()? {
+            Timer::Once(task) => {
+                books.pending -= 1;
+                Some(task)
+            }
+            Timer::Periodic(series) => {
+                drop(books);
+                *expected = series.following_tick().min(*expected);
+                Some(series.next_run())
+            }
+        }
+    }
+
+    fn hand_over(&self, place: Reservation<'_>, expected: &mut Moment) {
+        let Some(task) = self.take_due_task(expected) else { return };
         let tracker = task.promise().map(Promise::tracker);
         let mut offer = Offer::new(task);
-        loop {
-            match self.pool.place(&mut offer, Duration::MAX) {
-                Ok(()) => return tracker.map_or((), |tracker| tracker.note_homecoming()),
-                Err(RejectReason::NoThread) if !self.books().shut_down => {
-                    self.timer_thread.block_until(Deadline::after(RETRY), || false);
-                }
-                Err(_) => {
-                    self.close_and_cancel(|_| None);
-                    return self.abandon(offer.take(), TaskError::Cancelled);
-                }
+        let mut answer = place.fill(&mut offer);
+        while matches!(answer, Err(RejectReason::NoThread | RejectReason::Full))
+            && !self.books().shut_down
+        {
+            self.timer_thread.block_until(Deadline::after(RETRY), || false);
+            answer = self.pool.reserve(RETRY).and_then(|place| place.fill(&mut offer));
+        }
+        match answer {
+            Ok(()) => tracker.map_or((), |tracker| tracker.note_homecoming()),
+            Err(_) => {
+                self.close_and_cancel(|_| None);
+                self.abandon(offer.take(), TaskError::Cancelled);
             }
         }
     }

@@ -186,9 +186,14 @@ impl Host for Timers {
         true
     }
 
-    fn help(&self, receipt: &Receipt, _: Spot, is_due: bool) {
-        if is_due {
-            self.pool.run_if_worker(receipt);
+    fn help(&self, receipt: &Receipt, spot: Spot, is_due: bool, may_run: bool) {
+        if receipt.has_come_home() {
+            self.pool.host().help(receipt, Spot::Unlisted, false, may_run);
+        } else if is_due
+            && may_run
+            && let Spot::Timer { slot, serial } = spot
+        {
+            self.pool.run_if_worker(receipt, || self.unset(Ticket { slot, serial }));
         }
     }
 

@@ -101,7 +101,10 @@ impl Crew {
                 spinner: self.pool.host().spinner(),
             })));
             // A refusal leaves the tasks to those who are here.
-            let _ = self.pool.place(&mut Offer::new(recruit), Duration::ZERO);
+            let _ = self
+                .pool
+                .reserve(Duration::ZERO)
+                .and_then(|place| place.fill(&mut Offer::new(recruit)));
         }
     }
 
@@ -176,6 +179,10 @@ impl Member {
 
     fn run_own_tasks(&self) {
         while let Some(task) = self.deque.pop() {
+            // A worker may have come free since these were spawned.
+            if !self.deque.is_empty() {
+                self.crew.call_for_help_if_unwatched();
+            }
             self.run(task);
         }
         // Pairs with the fence of a helper that turns busy: if its theft emptied our deque, it was

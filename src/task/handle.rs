@@ -74,7 +74,7 @@ impl<T> TaskHandle<T> {
     /// If `join_timeout` or `.await` has already taken the outcome.
     #[doc(alias = "get")]
     pub fn join(mut self) -> Result<T, TaskError> {
-        self.wait(Duration::MAX);
+        self.wait(Duration::MAX, true);
         self.take_outcome()
     }
 
@@ -87,14 +87,14 @@ impl<T> TaskHandle<T> {
     ///
     /// If the outcome has already been taken.
     pub fn join_timeout(&mut self, limit: Duration) -> Option<Result<T, TaskError>> {
-        let finished = if limit.is_zero() { self.is_finished() } else { self.wait(limit) };
+        let finished = if limit.is_zero() { self.is_finished() } else { self.wait(limit, true) };
         finished.then(|| self.take_outcome())
     }
 
-    /// Whether [`join`](Self::join) would return at once.
+    /// Whether [`join`](Self::join) would return without waiting or running the task.
     #[doc(alias = "isDone")]
     pub fn is_finished(&self) -> bool {
-        self.receipt.as_ref().is_none_or(Receipt::is_finished)
+        self.receipt.as_ref().is_none_or(|receipt| receipt.is_finished() || self.help(false))
     }
 
     /// For a [scheduled](crate::Scheduler::schedule) task, the time until it is due: zero once it
@@ -126,11 +126,21 @@ impl<T> TaskHandle<T> {
     }
 
     /// Returns whether the task has finished, after doing what this thread can towards that.
-    pub(crate) fn help(&self) -> bool {
-        if let Some(spot) = self.spot() {
-            self.host.help(self.receipt(), spot, self.due.is_some_and(Moment::has_come));
+    pub(crate) fn help(&self, may_run: bool) -> bool {
+        let is_due = self.due.is_some_and(Moment::has_come);
+        if let Some(spot) = self.spot().filter(|_| is_due || may_run) {
+            self.host.help(self.receipt(), spot, is_due, may_run);
         }
         self.receipt().is_finished()
+    }
+
+    /// When `help` may be able to do more.
+    pub(crate) fn due(&self) -> Option<Moment> {
+        self.due
+    }
+
+    pub(crate) fn is_queued(&self) -> bool {
+        self.receipt().is_queued()
     }
 
     /// Has the waker called when the task finishes. Unlike a poll, this never runs the task.
@@ -148,8 +158,9 @@ impl<T> TaskHandle<T> {
         self.host.spinner().until(watch, limit.min(JOIN_SPIN), done)
     }
 
-    fn wait(&self, limit: Duration) -> bool {
-        if self.help() {
+    /// Returns whether the task has finished.
+    pub(crate) fn wait(&self, limit: Duration, may_run: bool) -> bool {
+        if self.help(may_run) {
             return true;
         }
         let (receipt, mut watch) = (self.receipt(), Stopwatch::start());
@@ -158,7 +169,7 @@ impl<T> TaskHandle<T> {
         }
         let deadline = watch.deadline(limit);
         let due = self.due.map(Moment::deadline).filter(|&due| due < deadline);
-        due.is_some_and(|due| receipt.block(due) || self.help()) || receipt.block(deadline)
+        due.is_some_and(|due| receipt.block(due) || self.help(may_run)) || receipt.block(deadline)
     }
 
     fn take_outcome(&mut self) -> Result<T, TaskError> {
@@ -170,7 +181,7 @@ impl<T> Future for TaskHandle<T> {
     type Output = Result<T, TaskError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if !self.help() {
+        if !self.help(true) {
             ready!(self.watch(cx));
         }
         Poll::Ready(self.take_outcome())
@@ -192,7 +203,7 @@ impl<T> fmt::Debug for TaskHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskHandle")
             .field("pool", self.host.name())
-            .field("is_finished", &self.is_finished())
+            .field("is_finished", &self.receipt.as_ref().is_none_or(Receipt::is_finished))
             .finish_non_exhaustive()
     }
 }

@@ -17,9 +17,9 @@ pub(crate) trait Host: Send + Sync {
     /// Cancels a task. It has no `spot` if the pool never accepted it.
     fn cancel(&self, receipt: &Receipt, spot: Option<Spot>) -> bool;
 
-    /// Does what a joiner can for a task that has not started: runs it if this thread is one of the
-    /// pool's workers, or expires it. `is_due` says whether the handle's moment has come.
-    fn help(&self, receipt: &Receipt, spot: Spot, is_due: bool);
+    /// Does what a joiner can for a task that has not started: expires it, or, if it `may_run` and
+    /// is one of the pool's workers, runs it. `is_due` says whether the handle's moment has come.
+    fn help(&self, receipt: &Receipt, spot: Spot, is_due: bool, may_run: bool);
 
     /// Counts a task that ended without a result.
     fn count(&self, failure: Failure);

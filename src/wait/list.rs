@@ -6,7 +6,6 @@
 
 use std::future::poll_fn;
 use std::iter::successors;
-use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Deadline, WakerCell};
@@ -78,7 +77,7 @@ impl WaitList {
             };
             // Acquire: pairs with the last tenant's `drop`.
             if let Ok(before) = block.leased.fetch_update(Acquire, Relaxed, lease) {
-                return Seat { list: self, block, index: base + lowest_free(before) };
+                return Seat { block, index: base + lowest_free(before) };
             }
             block = block.next.get_or_init(Block::new);
             base += SEATS_PER_BLOCK;
@@ -159,7 +158,6 @@ impl Drop for WaitList {
 
 /// One waiter's place in a [`WaitList`].
 pub(crate) struct Seat<'list> {
-    list: &'list WaitList,
     block: &'list Block,
     index: usize,
 }
@@ -177,28 +175,14 @@ impl Seat<'_> {
         (!ready() && self.waker().block_until(deadline, || self.is_woken())) || !self.withdraw()
     }
 
-    /// The async form of `sleep`. If it is dropped after a wake, the wake goes to another sleeper.
+    /// The async form of `sleep`. It can be dropped, or left unpolled, with a wake that it has not
+    /// honoured, so nobody else may depend on that wake.
     pub(crate) async fn sleep_async(&self, ready: impl FnOnce() -> bool) {
-        struct PassOn<'seat>(&'seat Seat<'seat>);
-        impl Drop for PassOn<'_> {
-            fn drop(&mut self) {
-                self.0.waker().clear();
-                if !self.0.withdraw() {
-                    // Stands in for the fence of the waker.
-                    fence_after_rmw();
-                    self.0.list.wake_in_turn();
-                }
-            }
-        }
-
         self.announce();
-        if ready() {
-            self.withdraw();
-        } else {
-            let if_dropped = PassOn(self);
+        if !ready() {
             poll_fn(|cx| self.waker().poll_until(cx, || self.is_woken())).await;
-            mem::forget(if_dropped);
         }
+        self.withdraw();
     }
 
     fn bit(&self) -> u64 {
@@ -229,6 +213,11 @@ impl Seat<'_> {
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
+        if !self.is_woken() {
+            // A future has been dropped in mid-wait.
+            self.withdraw();
+            self.waker().clear();
+        }
         // Release: orders our use of the seat before the next tenant's.
         self.block.leased.fetch_and(!self.bit(), Release);
     }

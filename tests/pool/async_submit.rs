@@ -47,7 +47,7 @@ fn plain_executors_and_blocking_submitters_share_the_room() {
 }
 
 #[test]
-fn a_future_that_is_dropped_half_way_passes_on_its_turn_and_its_wake() {
+fn a_future_that_is_dropped_half_way_holds_up_nobody() {
     for next_is_async in [false, true] {
         let ((pool, gate), ledger) = (held_worker(0, WhenFull::Wait), Ledger::new());
         let mut first = Box::pin(pool.execute_async(ledger.task()));
@@ -65,6 +65,17 @@ fn a_future_that_is_dropped_half_way_passes_on_its_turn_and_its_wake() {
         drop(pool);
         ledger.assert_settled(1);
     }
+}
+
+#[test]
+fn a_future_that_is_no_longer_polled_holds_up_no_thread() {
+    let (pool, gate) = held_worker(0, WhenFull::Wait);
+    let mut neglected = pin!(pool.execute_async(|| ()));
+    assert!(is_pending(neglected.as_mut()));
+    thread::scope(|scope| {
+        scope.spawn(|| (0..100).for_each(|_| pool.execute(|| ()).unwrap()));
+        gate.open();
+    });
 }
 
 #[test]

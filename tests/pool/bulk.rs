@@ -167,6 +167,43 @@ fn completions_come_in_the_order_of_their_ends() {
 }
 
 #[test]
+fn a_worker_does_not_get_stuck_in_a_job_that_it_should_cancel() {
+    let pool = sized(3, 3, 4).prestart(true).build().unwrap();
+    let handle = pool.handle();
+    let parent = move || {
+        let endless = || -> Boxed<u8> {
+            Box::new(|| {
+                eventually("it is cancelled", ctlpool::should_stop);
+                0
+            })
+        };
+        assert_eq!(handle.invoke_any([endless(), Box::new(|| 1)]), Ok(1));
+        assert_eq!(handle.invoke_any_timeout([endless()], SHORT), Err(InvokeError::TimedOut));
+        assert_eq!(
+            handle.invoke_all_timeout([endless()], SHORT),
+            Ok(vec![Err(TaskError::Cancelled)])
+        );
+    };
+    assert_eq!(pool.submit(parent).unwrap().join(), Ok(()));
+}
+
+#[test]
+fn completions_see_a_task_expire() {
+    let (pool, _gate) = held_worker(1, WhenFull::Reject);
+    let task = pool.task().expires_in(SHORT).submit(|| ()).unwrap();
+    assert_eq!(Completions::from_iter([task]).next(), Some((0, Err(TaskError::Expired))));
+}
+
+#[test]
+fn execute_all_grows_a_pool_as_single_calls_would() {
+    let (pool, gate) = (sized(2, 5, 6).build().unwrap(), Gate::new());
+    for (tasks, threads, queued) in [(2, 2, 0), (7, 3, 6), (2, 5, 6)] {
+        pool.execute_all((0..tasks).map(|_| gate.task())).unwrap();
+        assert_eq!((pool.stats().threads, pool.stats().queued), (threads, queued));
+    }
+}
+
+#[test]
 fn bulk_calls_work_on_the_pools_only_worker() {
     let pool = sized(1, 1, 2).build().unwrap();
     let handle = pool.handle();

@@ -1,6 +1,7 @@
 //! Hooks, and where panics go.
 
 use std::panic::panic_any;
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use ctlpool::{Builder, PoolHandle, RunState, TaskError, WhenFull};
@@ -143,12 +144,12 @@ fn a_payload_whose_destructor_panics_does_not_kill_the_worker() {
 
 #[test]
 fn user_code_may_call_back_into_the_pool_from_anywhere() {
-    let shared = std::sync::Arc::new(std::sync::OnceLock::<PoolHandle>::new());
+    let shared = Arc::new(Mutex::new(None::<PoolHandle>));
     let ledger = Ledger::new();
     let call_back = {
         let (shared, ledger) = (shared.clone(), ledger.clone());
         move || {
-            let pool = shared.get().unwrap();
+            let pool = shared.lock().unwrap().clone().unwrap();
             drop((pool.stats(), pool.execute(ledger.task())));
         }
     };
@@ -165,7 +166,7 @@ fn user_code_may_call_back_into_the_pool_from_anywhere() {
         .on_terminated(end)
         .build()
         .unwrap();
-    shared.set(pool.handle()).unwrap();
+    *shared.lock().unwrap() = Some(pool.handle());
 
     let capture = OnDrop(destructor);
     pool.execute(move || drop(capture)).unwrap();
@@ -173,8 +174,9 @@ fn user_code_may_call_back_into_the_pool_from_anywhere() {
     eventually("the calls from the start hook, destructor and on_panic have run", || {
         ledger.ran() == 3
     });
-    let handle = pool.handle();
     drop(pool);
+    // The pool owns its hooks, so a handle in them is a cycle.
+    let handle = shared.lock().unwrap().take().unwrap();
     ledger.assert_settled(3);
     assert_eq!(handle.stats().rejected, 3);
 }

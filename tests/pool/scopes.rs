@@ -51,6 +51,16 @@ fn every_idle_worker_and_the_caller_take_part() {
 }
 
 #[test]
+fn a_worker_that_comes_free_joins_in() {
+    let ((pool, gate), meeting) = (held_worker(1, WhenFull::Reject), Barrier::new(2));
+    pool.scope(|scope| {
+        (0..2).for_each(|_| scope.spawn(|_| _ = meeting.wait()));
+        gate.open();
+        pool.wait_idle();
+    });
+}
+
+#[test]
 fn a_scope_ends_on_a_full_or_closed_pool_and_leaves_nothing_in_its_queue() {
     for capacity in [0, 5] {
         let (pool, _gate) = held_worker(capacity, WhenFull::Wait);

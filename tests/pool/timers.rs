@@ -154,7 +154,6 @@ fn a_due_task_waits_its_turn_at_a_full_pool() {
             timers.schedule(NOW, move || note((id, thread::current().id()))).unwrap()
         };
         let mut tasks = [0, 1, 2].map(schedule);
-        eventually("the first is at the pool", || timers.pending() == 2);
         assert_eq!(tasks[0].join_timeout(TICK), None);
         gate.open();
         tasks.into_iter().for_each(|task| task.join().unwrap());
@@ -195,6 +194,44 @@ fn the_only_worker_can_join_a_timer() {
     let (inner, start) = (timers.clone(), Instant::now());
     let parent = move || inner.schedule(TICK, move || start.elapsed()).unwrap().join().unwrap();
     assert!(timers.schedule(NOW, parent).unwrap().join().unwrap() >= TICK);
+}
+
+#[test]
+fn timers_that_are_joined_inline_leave_nothing_behind() {
+    let pool = sized(1, 1, 4).build().unwrap();
+    let timers = Arc::new(Scheduler::new(pool.handle()));
+    timers.set_max_pending(1);
+    let inner = timers.clone();
+    let parent =
+        move || (0..1000).for_each(|_| inner.schedule(NOW, || ()).unwrap().join().unwrap());
+    assert_eq!(pool.submit(parent).unwrap().join(), Ok(()));
+    assert_eq!(timers.pending(), 0);
+}
+
+#[test]
+fn the_only_worker_can_wait_for_a_set_of_timers() {
+    let timers = Arc::new(Scheduler::with_threads(1).unwrap());
+    let inner = timers.clone();
+    let parent = move || {
+        let tasks = [3, 1].map(|ticks| inner.schedule(ticks * TICK, move || ticks).unwrap());
+        ctlpool::Completions::from_iter(tasks).map(|(_, ticks)| ticks.unwrap()).sum::<u32>()
+    };
+    assert_eq!(timers.schedule(NOW, parent).unwrap().join(), Ok(4));
+}
+
+#[test]
+fn a_timer_that_waits_for_room_can_be_cancelled_or_taken_back() {
+    let (pool, _gate) = held_worker(0, WhenFull::Reject);
+    let timers = Scheduler::new(pool.handle());
+    let mut task = timers.schedule(NOW, || ()).unwrap();
+    assert_eq!((task.join_timeout(TICK), timers.shutdown_now().len()), (None, 1));
+
+    let timers = Scheduler::new(pool.handle());
+    let mut task = timers.schedule(NOW, || ()).unwrap();
+    timers.schedule_at_fixed_rate(NOW, TICK, || ()).unwrap();
+    assert!(task.join_timeout(TICK).is_none() && task.cancel());
+    timers.shutdown();
+    assert!(timers.wait_terminated(PATIENCE));
 }
 
 #[test]

@@ -137,7 +137,7 @@ fn a_future_gets_the_place_of_a_task_that_finishes() {
 }
 
 #[test]
-fn a_dropped_future_passes_its_wake_and_its_turn_to_the_next_submitter() {
+fn a_dropped_future_holds_up_no_other_submitter() {
     for next_is_async in [false, true] {
         bounded(move || {
             let pool = sized(1, 1, 0).when_full(WhenFull::Wait).build().unwrap();

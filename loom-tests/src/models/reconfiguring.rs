@@ -35,6 +35,20 @@ fn a_higher_core_size_gets_a_racing_task_a_worker() {
 }
 
 #[test]
+fn a_hand_off_with_a_higher_max_refuses_a_racing_task_or_starts_it() {
+    bounded(|| {
+        let pool = sized(1, 1, 0).build().unwrap();
+        let (gate, ran, handle) = (Gate::holding(&pool), Gate::default(), pool.handle());
+        let task = ran.opener();
+        let submitter = spawn(move || handle.execute(task).is_ok());
+        pool.reconfigure(|config| config.max_threads = 2).unwrap();
+        unexplored(|| submitter.join().unwrap().then(|| ran.wait()));
+        gate.open();
+        finish(pool);
+    });
+}
+
+#[test]
 fn a_worker_that_is_falling_asleep_sees_that_it_is_surplus() {
     bounded(|| {
         let left = Gate::default();
