@@ -13,10 +13,10 @@ use crate::sync::{lock, thread, thread_local};
 use crate::task::{Host, Offer, Promise, RawTask, TaskError};
 use crate::wait::{Deadline, Moment, Stopwatch};
 
-/// The thread rises this much too soon: about what the kernel takes to wake it, and then a worker.
-const EARLY_RISE: Duration = Duration::from_micros(40);
-/// Shorter sleeps are not cut short, which keeps the spinning below a tenth of the time.
-const WORTH_RISING_EARLY: Duration = Duration::from_micros(400);
+/// The thread rises early by at most this part of a sleep, which bounds its spinning.
+const EARLY_RISE_DIVISOR: u32 = 10;
+/// A wake that is later than this was held up by something else, and says nothing of the next.
+const LONGEST_WAKE: Duration = Duration::from_micros(100);
 /// How soon the thread looks again, when the pool has no room or no thread for a due task.
 const RETRY: Duration = Duration::from_millis(10);
 
@@ -48,6 +48,7 @@ impl Timers {
         sharpen_timers();
         // Waking for a tick that is not in the heap yet spares the worker that sets it a wake.
         let mut expected = Moment::NEVER;
+        let mut wake_time = LONGEST_WAKE / 4;
         loop {
             match self.next_step(&mut expected) {
                 // The timer stays in the heap meanwhile, within reach of a cancel or a shutdown.
@@ -56,7 +57,7 @@ impl Timers {
                     Err(RejectReason::Full) => {}
                     Err(_) => self.close_and_cancel(|_| None),
                 },
-                Step::WaitUntil(due) => self.wait_until(due),
+                Step::WaitUntil(due) => self.wait_until(due, &mut wake_time),
                 Step::End => return self.end(),
             }
         }
@@ -79,13 +80,20 @@ impl Timers {
         Step::WaitUntil(books.next_look)
     }
 
-    fn wait_until(&self, due: Moment) {
+    /// Rises early enough for its own wake and most of a worker's, and spins for the rest. What a wake
+    /// takes differs tenfold between machines, so it keeps an average of its own.
+    fn wait_until(&self, due: Moment, wake_time: &mut Duration) {
         let has_news = || self.news.load(Relaxed) != 0;
-        let (now, cpus) = (Moment::now(), self.pool.cpus().count());
+        let (now, can_spin) = (Moment::now(), self.pool.cpus().count() > 1 && due != Moment::NEVER);
         let sleep = due.since(now);
-        let rises_early = sleep >= WORTH_RISING_EARLY && due != Moment::NEVER && cpus > 1;
-        let alarm = if rises_early { now.plus(sleep - EARLY_RISE) } else { due };
-        if !self.timer_thread.block_until(alarm.deadline(), has_news) && rises_early {
+        let early = (*wake_time * 7 / 4).min(sleep / EARLY_RISE_DIVISOR);
+        let alarm = if can_spin { now.plus(sleep - early) } else { due };
+        if self.timer_thread.block_until(alarm.deadline(), has_news) {
+            return;
+        }
+        let now = Moment::now();
+        *wake_time = (*wake_time * 3 + now.since(alarm).min(LONGEST_WAKE)) / 4;
+        if now < due {
             self.pool.rouse_worker();
             self.spinner().until(&mut Stopwatch::start(), due.since(Moment::now()), has_news);
         }
