@@ -27,8 +27,21 @@
 //!
 //! A pool therefore holds exactly `max + capacity` unfinished tasks. [`WhenFull`] decides what
 //! happens to the next one.
+//!
+//! | for | see |
+//! |---|---|
+//! | priorities, keys and expiry | [`PoolHandle::task`] |
+//! | timers | [`Scheduler`] |
+//! | resizing a running pool | [`PoolHandle::reconfigure`] |
+//! | batches | [`PoolHandle::execute_all`], [`PoolHandle::invoke_all`], [`Completions`] |
+//! | async callers | [`PoolHandle::submit_async`] |
+//! | tasks that borrow | [`PoolHandle::scope`] |
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
+
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
+struct ManualExamples;
 
 mod bulk;
 mod cpu;

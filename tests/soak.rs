@@ -1,4 +1,5 @@
-//! Random pools under random abuse, round after round. `SOAK_TASKS` says how many tasks to get through.
+//! Random pools under random abuse, round after round. `SOAK_TASKS` says how many tasks to get
+//! through.
 //!
 //! Each task adds its random weight to one sum if it runs, and to another if it is dropped unrun.
 //! A task that is lost, or has two outcomes, leaves the sums at odds with what was issued.

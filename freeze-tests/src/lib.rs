@@ -27,6 +27,7 @@ mod wait;
 #[path = "../../tests/support/patience.rs"]
 mod patience;
 
+mod collection_properties;
 mod costs;
 mod frozen;
 mod ring_properties;

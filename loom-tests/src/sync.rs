@@ -11,7 +11,8 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, RwLock};
 
 pub(crate) type Counter = std::sync::atomic::AtomicU64;
 
-/// Without a twin: its writer does not load it first, and its loads need not be tried in every order.
+/// Without a twin: its writer does not load it first, and its loads need not be tried in every
+/// order.
 pub(crate) type Setting = loom::sync::atomic::AtomicU64;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -87,8 +87,8 @@ impl PoolHandle {
     }
 
     /// Like [`invoke_all`](Self::invoke_all), with one time limit for submitting and waiting. Jobs
-    /// that have not finished by then are [`Cancelled`](TaskError::Cancelled). To keep the limit, a worker
-    /// that calls this runs none of the jobs itself.
+    /// that have not finished by then are [`Cancelled`](TaskError::Cancelled). To keep the limit, a
+    /// worker that calls this runs none of the jobs itself.
     ///
     /// # Errors
     ///
@@ -118,8 +118,8 @@ impl PoolHandle {
     }
 
     /// Runs the jobs until one ends without a panic, cancels the rest, and returns its result. Jobs
-    /// are submitted as there is room, so later ones may never be. A worker that calls this runs a job
-    /// itself only if none has started and every worker is busy.
+    /// are submitted as there is room, so later ones may never be. A worker that calls this runs a
+    /// job itself only if none has started and every worker is busy.
     ///
     /// For the first `Ok` of jobs that return a `Result`, search their [`Completions`].
     ///
@@ -141,8 +141,8 @@ impl PoolHandle {
         self.invoke_any_timeout(jobs, Duration::MAX)
     }
 
-    /// Like [`invoke_any`](Self::invoke_any), with one time limit for submitting and waiting. To keep
-    /// the limit, a worker that calls this runs none of the jobs itself.
+    /// Like [`invoke_any`](Self::invoke_any), with one time limit for submitting and waiting. To
+    /// keep the limit, a worker that calls this runs none of the jobs itself.
     ///
     /// # Errors
     ///

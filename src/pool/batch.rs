@@ -15,10 +15,11 @@ const RUN_LENGTH: usize = scaled(256, 2);
 
 impl PoolHandle {
     /// Like [`execute`](Self::execute) for each job in turn, but cheaper: it takes places, and
-    /// decides whom to wake, once for up to 256 jobs. The policy applies to each that finds the pool
-    /// full, so under [`Wait`](crate::WhenFull::Wait) a batch may be larger than the pool.
+    /// decides whom to wake, once for up to 256 jobs. The policy applies to each that finds the
+    /// pool full, so under [`Wait`](crate::WhenFull::Wait) a batch may be larger than the pool.
     ///
-    /// It draws those 256 from the iterator before it submits any, so one that blocks holds them up.
+    /// It draws those 256 from the iterator before it submits any, so one that blocks holds them
+    /// up.
     ///
     /// # Errors
     ///

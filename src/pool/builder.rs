@@ -24,7 +24,8 @@ const STACK_SIZES: std::ops::RangeInclusive<u64> = 16 << 10..=4 << 30;
 
 /// The settings of a pool that is yet to be built.
 ///
-/// A panic in any hook goes to [`on_panic`](Self::on_panic), and the pool carries on.
+/// A panic in any hook goes to [`on_panic`](Self::on_panic), and the pool carries on. The pool owns
+/// its hooks, so one that holds the pool's own handle keeps its memory from being freed.
 #[derive(Clone)]
 #[must_use = "a builder does nothing until `build` is called"]
 pub struct Builder {
@@ -148,8 +149,9 @@ impl Builder {
     /// Limits the time that each task may wait in the queue. By default there is no limit. It does
     /// not apply to the tasks of a [`Scheduler`](crate::Scheduler).
     ///
-    /// A task past its limit does not run, and its outcome is [`Expired`](crate::TaskError::Expired).
-    /// It leaves the pool when a worker gets to it, or at its limit if a thread is joining it.
+    /// A task past its limit does not run, and its outcome is
+    /// [`Expired`](crate::TaskError::Expired). It leaves the pool when a worker gets to it, or at
+    /// its limit if a thread is joining it.
     pub fn expires_in(mut self, limit: Duration) -> Self {
         self.expires_in = Some(limit);
         self
@@ -159,7 +161,8 @@ impl Builder {
     /// queue, so that the first tasks pay for none of it.
     ///
     /// A bounded queue takes up to 256 bytes for each task of its capacity, which may be 1,000,000
-    /// at most; each priority level counts as a queue. An unbounded one starts with the memory of the default queue.
+    /// at most; each priority level counts as a queue. An unbounded one starts with the memory of
+    /// the default queue.
     pub fn prestart(mut self, prestart: bool) -> Self {
         self.prestart = prestart;
         self

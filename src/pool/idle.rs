@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::config::{Config, Idling};
+use super::flood::FloodGauge;
 use super::settings::Idle;
 use super::shared::Shared;
 use crate::task::Host;
@@ -19,42 +20,6 @@ const LONG_ABSENCE: Duration = Duration::from_micros(500);
 /// How often a worker that never sleeps asks whether it is needed, and one that could not retire
 /// tries again.
 const REVIEW: Duration = Duration::from_millis(1);
-
-/// Tasks closer together than this belong to one streak.
-const STREAK_GAP: Duration = Duration::from_nanos(500);
-/// The streak that is taken for a flood: at first, and after many mistakes.
-const FLOOD_STREAK: std::ops::RangeInclusive<u32> = 64..=8192;
-/// How long a worker leaves a flooding producer alone.
-const FLOOD_PAUSE: Duration = Duration::from_micros(4);
-/// The fewest tasks that such a pause must bring.
-const FLOOD_YIELD: u32 = 16;
-
-/// How often a worker on a streak looks how far the backlog reaches.
-const SURVEY_EVERY: u32 = 128;
-
-/// Notices a flood. A worker that chases the producer then pulls each slot away while it is being
-/// written, and one that drops behind for a moment lets both run several times as fast.
-struct FloodGauge {
-    streak: u32,
-    threshold: u32,
-    paused: bool,
-}
-
-impl FloodGauge {
-    fn should_pause(&mut self) -> bool {
-        let (least, most) = FLOOD_STREAK.into_inner();
-        let flood = self.streak >= if self.paused { FLOOD_YIELD } else { self.threshold };
-        if self.paused {
-            // A producer that waits for each task in turn also makes streaks.
-            self.threshold = if flood { least } else { most.min(4 * self.threshold) };
-        }
-        if flood || self.paused {
-            self.streak = 0;
-        }
-        self.paused = flood;
-        flood
-    }
-}
 
 pub(super) struct Idler<'pool> {
     pool: &'pool Shared,
@@ -86,7 +51,7 @@ impl<'pool> Idler<'pool> {
             seat,
             version: pool.config.version(),
             idling: pool.config.read(Config::idling),
-            flood: FloodGauge { streak: 0, threshold: *FLOOD_STREAK.start(), paused: false },
+            flood: FloodGauge::new(),
             spin: SHORTEST_SPIN,
             unneeded_for: Duration::ZERO,
             last_wait: None,
@@ -96,8 +61,7 @@ impl<'pool> Idler<'pool> {
 
     #[inline]
     pub(super) fn note_task(&mut self) {
-        self.flood.streak = self.flood.streak.wrapping_add(1);
-        if self.flood.streak % SURVEY_EVERY == u32::from(self.flood.paused) {
+        if self.flood.note_task() {
             self.pool.queue.survey();
         }
         if let Some(waited) = self.last_wait.take()
@@ -149,8 +113,8 @@ impl<'pool> Idler<'pool> {
     pub(super) fn wait(&mut self) {
         let settings = self.idling;
         let spins = matches!(settings.idle, Idle::Adaptive | Idle::Spin);
-        if spins && self.flood.should_pause() {
-            return self.pool.spinner().stand_back(FLOOD_PAUSE);
+        if spins && let Some(pause) = self.flood.pause() {
+            return self.pool.spinner().stand_back(pause);
         }
 
         let mut watch = Stopwatch::start();
@@ -188,9 +152,7 @@ impl<'pool> Idler<'pool> {
     #[inline]
     fn learn_from(&mut self, waited: Duration) {
         self.unneeded_for += waited;
-        if waited >= STREAK_GAP {
-            self.flood.streak = 0;
-        }
+        self.flood.note_wait(waited);
         self.spin = if waited <= LONGEST_SPIN {
             self.spin.max(waited + waited).clamp(SHORTEST_SPIN, LONGEST_SPIN)
         } else if waited <= LONG_ABSENCE {

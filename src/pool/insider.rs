@@ -1,4 +1,5 @@
-//! Knows which pool is waiting for the current thread, so that the thread never waits for that pool.
+//! Knows which pool is waiting for the current thread, so that the thread never waits for that
+//! pool.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;

@@ -20,7 +20,8 @@ impl<T: Clone> Live<T> {
 
     #[inline]
     pub(super) fn version(&self) -> u64 {
-        // Acquire: pairs with `replace`, so that a read after this finds that version or a later one.
+        // Acquire: pairs with `replace`, so that a read after this finds that version or a later
+        // one.
         self.version.load(Acquire)
     }
 

@@ -6,6 +6,7 @@
 mod build_error;
 mod ctl;
 mod factory;
+mod flood;
 mod hooks;
 mod insider;
 mod live;
@@ -19,11 +20,13 @@ mod turnstile;
 // The state that they make up, and what happens to it.
 mod batch;
 mod config;
+mod dead;
 mod execute;
 mod host;
 mod idle;
 mod layers;
 mod lifecycle;
+mod limits;
 mod options;
 mod policy;
 mod reconfigure;

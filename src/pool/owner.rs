@@ -45,7 +45,8 @@ impl ThreadPool {
     /// use std::sync::LazyLock;
     /// use ctlpool::{PoolHandle, ThreadPool};
     ///
-    /// static POOL: LazyLock<PoolHandle> = LazyLock::new(|| ThreadPool::fixed(4).unwrap().detach());
+    /// static POOL: LazyLock<PoolHandle> =
+    ///     LazyLock::new(|| ThreadPool::fixed(4).unwrap().detach());
     ///
     /// assert_eq!(POOL.submit(|| 42)?.join()?, 42);
     /// # Ok::<(), Box<dyn std::error::Error>>(())

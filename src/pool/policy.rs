@@ -21,7 +21,8 @@ pub enum WhenFull {
     #[default]
     #[doc(alias = "AbortPolicy")]
     Reject,
-    /// Run the task on the submitting thread, without hooks. A panic goes where it would on a worker.
+    /// Run the task on the submitting thread, without hooks. A panic goes where it would on a
+    /// worker.
     #[doc(alias = "CallerRunsPolicy")]
     CallerRuns,
     /// Drop the task.

@@ -1,4 +1,5 @@
-//! The pool's threads, as seen by whoever starts, counts or joins them. No task passes through here.
+//! The pool's threads, as seen by whoever starts, counts or joins them. No task passes through
+//! here.
 
 use std::collections::BTreeMap;
 use std::mem;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -12,15 +12,16 @@ use super::config::Config;
 use super::ctl::{Ctl, RunState};
 use super::hooks::Hooks;
 use super::insider::PoolId;
+use super::limits::Limits;
 use super::live::Live;
 use super::places::Places;
 use super::roster::Roster;
-use super::settings::{Growth, Idle};
+use super::settings::Growth;
 use super::stats::{Stats, Tallies};
 use super::turnstile::Turnstile;
 use crate::cpu::Cpus;
 use crate::queue::TaskQueue;
-use crate::sync::{AtomicU64, Mutex, Setting, fence};
+use crate::sync::{AtomicU64, Mutex, fence};
 use crate::wait::WaitList;
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
@@ -28,36 +29,6 @@ use crate::wait::WaitList;
 #[derive(Clone)]
 #[doc(alias = "Executor", alias = "ExecutorService")]
 pub struct PoolHandle(pub(super) Arc<Shared>);
-
-/// The parts of the [`Config`] that a submit reads, each in a word of its own.
-pub(super) struct Limits {
-    places: Setting,
-    capacity: Setting,
-    polls: Setting,
-}
-
-impl Limits {
-    pub(super) fn set(&self, config: &Config) {
-        self.places.store((config.max_threads + config.queue.places()) as u64, Relaxed);
-        self.capacity.store(config.queue.places() as u64, Relaxed);
-        self.polls.store(matches!(config.idle, Idle::Poll(_)).into(), Relaxed);
-    }
-
-    /// How many unfinished tasks the pool may hold.
-    #[inline]
-    pub(super) fn places(&self) -> usize {
-        self.places.load(Relaxed) as usize
-    }
-
-    pub(super) fn capacity(&self) -> usize {
-        self.capacity.load(Relaxed) as usize
-    }
-
-    #[inline]
-    pub(super) fn workers_poll(&self) -> bool {
-        self.polls.load(Relaxed) != 0
-    }
-}
 
 /// What is fixed for a pool's life.
 pub(super) struct Settings {
@@ -113,14 +84,11 @@ pub(super) struct Shared {
 
 impl Shared {
     pub(super) fn new(config: Config, queue: TaskQueue, settings: Settings) -> Self {
-        let [places, capacity, polls] = [0; 3].map(Setting::new);
-        let limits = Limits { places, capacity, polls };
-        limits.set(&config);
         let list = WaitList::new;
         Self {
             ctl: Ctl::new(config.core_threads, config.max_threads),
             queue,
-            limits,
+            limits: Limits::of(&config),
             config: Live::new(config).into(),
             reconfiguring: Mutex::new(()),
             places: Places::new(settings.cpus.count()),

@@ -68,7 +68,8 @@ impl Popped<'_> {
 /// What consumers write.
 struct FrontLine {
     head: AtomicU64,
-    /// The tail, when a consumer last asked. Slots before it can be fetched without disturbing anyone.
+    /// The tail, when a consumer last asked. Slots before it can be fetched without disturbing
+    /// anyone.
     tail_seen: Counter,
 }
 
@@ -197,7 +198,8 @@ impl Segment {
         Ok(cell)
     }
 
-    /// Ends the segment after its last task. Returns the seal that holds, which may be an earlier one.
+    /// Ends the segment after its last task. Returns the seal that holds, which may be an earlier
+    /// one.
     pub(super) fn seal(&self, seal: Seal) -> Seal {
         self.append(self.tail(), |_, old| old.sealed(seal)).err().unwrap_or(seal)
     }

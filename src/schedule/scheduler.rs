@@ -21,8 +21,8 @@ const MOST_PENDING: usize = u32::MAX as usize;
 /// Runs tasks later, or again and again, on a pool.
 ///
 /// A task never starts early. Those that are due at the same time are queued in the order in which
-/// they were scheduled. If the pool is full, a due task waits for room, whatever the policy. The pool's
-/// [expiry](crate::Builder::expires_in) does not apply to it, but once it is queued, another
+/// they were scheduled. If the pool is full, a due task waits for room, whatever the policy. The
+/// pool's [expiry](crate::Builder::expires_in) does not apply to it, but once it is queued, another
 /// submitter's `DiscardOldest` can drop it like any task.
 ///
 /// One thread keeps the time, from the first timer on. Dropping the scheduler
@@ -116,7 +116,8 @@ impl Scheduler {
     ///
     /// Runs never overlap. After a delay of several ticks there is one late run, and the others are
     /// [counted](PeriodicHandle::missed) and skipped, unless the scheduler
-    /// [catches up](Self::set_catch_up). A panic goes to the pool's `on_panic`, and the job goes on.
+    /// [catches up](Self::set_catch_up). A panic goes to the pool's `on_panic`, and the job goes
+    /// on.
     ///
     /// # Errors
     ///
@@ -171,17 +172,17 @@ impl Scheduler {
         self.0.books().outlast_shutdown = run;
     }
 
-    /// Refuses new timers, ends the periodic jobs, and cancels the tasks that are not yet due. Those
-    /// that are due still run. It does not wait.
+    /// Refuses new timers, ends the periodic jobs, and cancels the tasks that are not yet due.
+    /// Those that are due still run. It does not wait.
     pub fn shutdown(&self) {
         self.0.close_and_cancel(|books| {
             Some(if books.outlast_shutdown { Moment::NEVER } else { Moment::now() })
         });
     }
 
-    /// Refuses new timers, ends the periodic jobs, and returns the other tasks that have not gone to
-    /// the pool, soonest first. A pool of its own is [stopped](PoolHandle::shutdown_now) too, and
-    /// that pool's tasks come before them.
+    /// Refuses new timers, ends the periodic jobs, and returns the other tasks that have not gone
+    /// to the pool, soonest first. A pool of its own is [stopped](PoolHandle::shutdown_now) too,
+    /// and that pool's tasks come before them.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Task> {
         let timed =

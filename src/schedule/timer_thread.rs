@@ -80,8 +80,8 @@ impl Timers {
         Step::WaitUntil(books.next_look)
     }
 
-    /// Rises early enough for its own wake and most of a worker's, and spins for the rest. What a wake
-    /// takes differs tenfold between machines, so it keeps an average of its own.
+    /// Rises early enough for its own wake and most of a worker's, and spins for the rest. What a
+    /// wake takes differs tenfold between machines, so it keeps an average of its own.
     fn wait_until(&self, due: Moment, wake_time: &mut Duration) {
         let has_news = || self.news.load(Relaxed) != 0;
         let (now, can_spin) = (Moment::now(), self.pool.cpus().count() > 1 && due != Moment::NEVER);

@@ -24,7 +24,8 @@ use crate::pool::PoolHandle;
 /// Nor can it shorten `'env` to do so:
 ///
 /// ```compile_fail
-/// fn shorten<'a, 'long: 'short, 'short>(scope: &'a ctlpool::Scope<'long>) -> &'a ctlpool::Scope<'short> {
+/// # use ctlpool::Scope;
+/// fn shorten<'a, 'short>(scope: &'a Scope<'static>) -> &'a Scope<'short> {
 ///     scope
 /// }
 /// ```
@@ -80,8 +81,8 @@ impl PoolHandle {
     /// have finished.
     ///
     /// This thread runs them too, and no others, while idle workers steal from it. So a scope ends
-    /// even if the pool is full, or shut down. To the pool's hooks and counters, each worker's whole
-    /// stay is one task.
+    /// even if the pool is full, or shut down. To the pool's hooks and counters, each worker's
+    /// whole stay is one task.
     ///
     /// # Panics
     ///

@@ -183,7 +183,8 @@ impl Claim<'_> {
         ended
     }
 
-    /// Decides the outcome, once the job has left the cell: from here on the task cannot be cancelled.
+    /// Decides the outcome, once the job has left the cell: from here on the task cannot be
+    /// cancelled.
     pub(crate) fn settle(&mut self, error: Option<TaskError>) -> Verdict {
         if let Some(error) = error {
             self.with_stage(|stage| stage.fail(error));

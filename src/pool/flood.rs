@@ -1,0 +1,59 @@
+//! Notices a flood of tasks.
+//!
+//! A worker that chases the producer pulls each slot away while it is being written. One that drops
+//! behind for a moment lets both run several times as fast.
+
+use std::time::Duration;
+
+/// Tasks closer together than this belong to one streak.
+const STREAK_GAP: Duration = Duration::from_nanos(500);
+/// The streak that is taken for a flood: at first, and after many mistakes.
+const LEAST_THRESHOLD: u32 = 64;
+const MOST_THRESHOLD: u32 = 8192;
+/// How long a worker leaves a flooding producer alone.
+const PAUSE: Duration = Duration::from_micros(4);
+/// The fewest tasks that such a pause must bring.
+const WORTH_A_PAUSE: u32 = 16;
+/// How often a worker on a streak looks how far the backlog reaches.
+const SURVEY_EVERY: u32 = 128;
+
+pub(super) struct FloodGauge {
+    streak: u32,
+    threshold: u32,
+    paused: bool,
+}
+
+impl FloodGauge {
+    pub(super) fn new() -> Self {
+        Self { streak: 0, threshold: LEAST_THRESHOLD, paused: false }
+    }
+
+    /// Returns whether it is time to survey the queue: straight after a pause, and now and then.
+    #[inline]
+    pub(super) fn note_task(&mut self) -> bool {
+        self.streak = self.streak.wrapping_add(1);
+        self.streak % SURVEY_EVERY == u32::from(self.paused)
+    }
+
+    #[inline]
+    pub(super) fn note_wait(&mut self, waited: Duration) {
+        if waited >= STREAK_GAP {
+            self.streak = 0;
+        }
+    }
+
+    /// For a worker that has found the queue empty: how long to stand back, if this is a flood.
+    pub(super) fn pause(&mut self) -> Option<Duration> {
+        let flood = self.streak >= if self.paused { WORTH_A_PAUSE } else { self.threshold };
+        if self.paused {
+            // A producer that waits for each task in turn also makes streaks.
+            self.threshold =
+                if flood { LEAST_THRESHOLD } else { MOST_THRESHOLD.min(4 * self.threshold) };
+        }
+        if flood || self.paused {
+            self.streak = 0;
+        }
+        self.paused = flood;
+        flood.then_some(PAUSE)
+    }
+}
