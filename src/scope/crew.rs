@@ -14,8 +14,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
-
 use super::job::ScopedJob;
 use crate::once_box::OnceBox;
 use crate::pool::PoolHandle;
@@ -51,8 +49,8 @@ struct Crew {
     pool: PoolHandle,
     first_bench: Bench,
     /// Includes helpers that are on their way.
-    searching: CachePadded<AtomicU64>,
-    busy_helpers: CachePadded<AtomicU64>,
+    searching: AtomicU64,
+    busy_helpers: AtomicU64,
     owner_asleep: AtomicU64,
     ended: AtomicU64,
     owner: WakerCell,
@@ -131,8 +129,8 @@ impl Member {
         let crew = Arc::new(Crew {
             pool: pool.clone(),
             first_bench: Bench::new(),
-            searching: AtomicU64::new(0).into(),
-            busy_helpers: AtomicU64::new(0).into(),
+            searching: AtomicU64::new(0),
+            busy_helpers: AtomicU64::new(0),
             owner_asleep: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             owner: WakerCell::new(),

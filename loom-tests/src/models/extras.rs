@@ -85,6 +85,17 @@ fn a_task_that_a_join_or_a_cancel_and_a_worker_all_find_expired_has_one_outcome(
 }
 
 #[test]
+fn a_batch_wakes_a_worker_that_is_falling_asleep() {
+    bounded(|| {
+        let (pool, ran) = (sized(1, 1, 1).build().unwrap(), Gate::default());
+        Gate::holding(&pool).open();
+        pool.execute_all([ran.opener()]).unwrap();
+        ran.wait();
+        finish(pool);
+    });
+}
+
+#[test]
 fn a_batch_gets_a_sleeping_worker_and_one_that_is_falling_asleep() {
     bounded(|| {
         let (pool, meeting) = (asleep(sized(2, 2, 1)), Meeting::default());
