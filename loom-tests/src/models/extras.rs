@@ -46,6 +46,22 @@ fn an_urgent_task_that_races_a_shutdown_runs_or_comes_back() {
 }
 
 #[test]
+fn a_worker_that_finds_the_queue_closed_has_not_missed_an_urgent_task() {
+    for queue in ranked_queues() {
+        bounded(move || {
+            let (pool, probe) =
+                (sized(1, 1, 0).queue(queue.clone()).build().unwrap(), Probe::new());
+            Gate::holding(&pool).open();
+            loom::thread::yield_now();
+            pool.task().priority(1).key(0).execute(probe.task()).unwrap();
+            pool.shutdown();
+            finish(pool);
+            assert!(probe.ran());
+        });
+    }
+}
+
+#[test]
 fn a_cancel_races_the_worker_for_an_urgent_task() {
     for queue in ranked_queues() {
         bounded(move || {

@@ -117,7 +117,8 @@ fn a_wake_that_races_a_time_out_or_a_last_look_is_received_with_its_reason() {
                 waker.wake_lowest();
             });
             thread::time_out_from_now_on();
-            if list.seat().sleep(Deadline::after(Duration::from_secs(1)), || ready) {
+            let seat = list.seat();
+            if seat.sleep(Deadline::after(Duration::from_secs(1)), || ready) {
                 woken.push(reason.get() as u32);
             }
             assert_eq!(list.sleepers(), 0);
