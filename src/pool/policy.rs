@@ -113,10 +113,10 @@ impl PoolHandle {
         }
     }
 
-    /// The second half.
+    /// The second half, for the routes that are off the hot path.
     pub(super) fn send(&self, task: &mut Offer, route: Route) -> Result<(), RejectReason> {
         match route {
-            Route::Pool | Route::InBatch => self.dispatch(task, true)?,
+            Route::Pool | Route::InBatch => unreachable!("`deliver` dispatches these itself"),
             // In this order, a pool that shuts down meanwhile loses nothing.
             Route::PoolInPlaceOfOldest => {
                 self.dispatch(task, true)?;

@@ -15,7 +15,6 @@ use crate::sync::{Instant, MutexGuard, lock, thread};
 use crate::task::{Job, RawTask, Spot, Task, TaskHandle};
 use crate::wait::{Deadline, Moment};
 
-const DEFAULT_MAX_PENDING: usize = 1 << 22;
 const MOST_PENDING: usize = u32::MAX as usize;
 
 /// Runs tasks later, or again and again, on a pool.
@@ -63,7 +62,7 @@ impl Scheduler {
     /// A scheduler for any pool. If that pool is shut down, the timers are cancelled when the next
     /// one is due.
     pub fn new(pool: PoolHandle) -> Self {
-        Self(Arc::new(Timers::new(pool, false, DEFAULT_MAX_PENDING)))
+        Self(Arc::new(Timers::new(pool, false)))
     }
 
     /// A scheduler with a [fixed pool](ThreadPool::fixed) of its own, which ends with it.
@@ -73,11 +72,7 @@ impl Scheduler {
     /// `threads` is 0, or above 16,383.
     #[doc(alias = "newScheduledThreadPool")]
     pub fn with_threads(threads: usize) -> Result<Self, BuildError> {
-        Ok(Self(Arc::new(Timers::new(
-            ThreadPool::fixed(threads)?.detach(),
-            true,
-            DEFAULT_MAX_PENDING,
-        ))))
+        Ok(Self(Arc::new(Timers::new(ThreadPool::fixed(threads)?.detach(), true))))
     }
 
     /// The pool that runs the tasks, and counts their outcomes.

@@ -10,6 +10,8 @@ use crate::sync::{AtomicU32, Mutex, MutexGuard, fence, lock};
 use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
 use crate::wait::{Moment, Spinner, WaitList, WakerCell};
 
+const DEFAULT_MAX_PENDING: usize = 1 << 22;
+
 pub(super) enum Timer {
     Once(RawTask),
     Periodic(Arc<dyn Series>),
@@ -55,11 +57,11 @@ pub(super) struct Timers {
 }
 
 impl Timers {
-    pub(super) fn new(pool: PoolHandle, owns_pool: bool, max_pending: usize) -> Self {
+    pub(super) fn new(pool: PoolHandle, owns_pool: bool) -> Self {
         let books = Books {
             heap: Heap::new(),
             pending: 0,
-            max_pending,
+            max_pending: DEFAULT_MAX_PENDING,
             catch_up: false,
             outlast_shutdown: false,
             shut_down: false,
