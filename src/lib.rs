@@ -36,6 +36,7 @@
 //! | batches | [`PoolHandle::execute_all`], [`PoolHandle::invoke_all`], [`Completions`] |
 //! | async callers | [`PoolHandle::submit_async`] |
 //! | tasks that borrow | [`PoolHandle::scope`] |
+//! | jobs that overflow to a file or to RabbitMQ | the module `overflow`, behind that feature |
 
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
@@ -46,6 +47,8 @@ struct ManualExamples;
 mod bulk;
 mod cpu;
 mod once_box;
+#[cfg(feature = "overflow")]
+pub mod overflow;
 mod pool;
 mod queue;
 mod schedule;

@@ -13,6 +13,23 @@ pub(crate) fn catch<R>(user_code: impl FnOnce() -> R) -> Result<R, Payload> {
     catch_unwind(AssertUnwindSafe(user_code))
 }
 
+/// The message of a panic, unless its payload is not text.
+pub(crate) fn message_of(payload: &Payload) -> Option<&str> {
+    let literal = payload.downcast_ref::<&str>().copied();
+    literal.or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+}
+
+/// Runs user code whose panic is kept only as words.
+#[cfg(feature = "overflow")]
+#[inline(always)]
+pub(crate) fn catch_message<R>(user_code: impl FnOnce() -> R) -> Result<R, String> {
+    catch(user_code).map_err(|payload| {
+        let words = format!("panicked: {}", message_of(&payload).unwrap_or("no message"));
+        swallow(|| drop(payload));
+        words
+    })
+}
+
 /// Runs user code whose panic has nowhere to go, beyond the process's panic hook.
 pub(crate) fn swallow(user_code: impl FnOnce()) {
     if let Err(payload) = catch(user_code) {

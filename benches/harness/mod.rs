@@ -3,6 +3,8 @@
 mod basics;
 mod bulk;
 mod case;
+#[cfg(feature = "overflow")]
+mod overflow;
 mod pools;
 mod progress;
 mod queues;
@@ -12,8 +14,14 @@ mod timers;
 pub use case::{Case, Setup, median};
 
 pub fn all_cases() -> Vec<Case> {
-    [basics::cases, queues::cases, bulk::cases, scopes::cases, timers::cases]
-        .iter()
-        .flat_map(|cases| cases())
-        .collect()
+    let groups = [
+        basics::cases,
+        queues::cases,
+        bulk::cases,
+        scopes::cases,
+        timers::cases,
+        #[cfg(feature = "overflow")]
+        overflow::cases,
+    ];
+    groups.iter().flat_map(|cases| cases()).collect()
 }

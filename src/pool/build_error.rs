@@ -22,11 +22,17 @@ pub struct BuildError {
 
 impl BuildError {
     pub(super) fn no_thread(source: io::Error) -> Self {
-        let advice = format!(
-            "a thread could not be started ({source}); lower core_threads or stack_size, or raise \
-             the process's limits"
-        );
-        Self { setting: "prestart", advice, source: Some(source) }
+        let remedy = "lower core_threads or stack_size, or raise the process's limits";
+        Self::caused_by(source, "prestart", "a thread could not be started", remedy)
+    }
+
+    pub(crate) fn caused_by(
+        source: io::Error,
+        setting: &'static str,
+        what: &str,
+        remedy: &str,
+    ) -> Self {
+        Self { setting, advice: format!("{what} ({source}); {remedy}"), source: Some(source) }
     }
 
     /// The [`Builder`](crate::Builder) method whose value was refused.
@@ -35,7 +41,7 @@ impl BuildError {
     }
 }
 
-pub(super) fn require(
+pub(crate) fn require(
     holds: bool,
     setting: &'static str,
     advice: fmt::Arguments<'_>,

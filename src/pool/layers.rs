@@ -1,4 +1,4 @@
-//! What the scheduler, scopes and bulk calls need of a pool, beyond its public calls.
+//! What the scheduler, scopes, bulk calls and overflow need of a pool, beyond its public calls.
 
 use std::mem::ManuallyDrop;
 use std::time::Duration;
@@ -15,6 +15,7 @@ pub(crate) struct Reservation<'pool>(&'pool PoolHandle);
 
 impl Reservation<'_> {
     /// No policy or expiry applies, and a refusal is not counted.
+    #[inline]
     pub(crate) fn fill(self, task: &mut Offer) -> Result<(), RejectReason> {
         ManuallyDrop::new(self).0.dispatch(task, true)
     }
@@ -40,6 +41,7 @@ impl PoolHandle {
         self.0.settings.id.needs_this_thread()
     }
 
+    #[inline]
     pub(super) fn take_place_within(&self, limit: Duration) -> Result<(), RejectReason> {
         match self.take_place(0) {
             Err(RejectReason::Full) if !limit.is_zero() => self.wait_for_place(limit),
@@ -48,8 +50,15 @@ impl PoolHandle {
     }
 
     /// Takes a place, if there is one within `limit`.
+    #[inline]
     pub(crate) fn reserve(&self, limit: Duration) -> Result<Reservation<'_>, RejectReason> {
         self.take_place_within(limit).map(|()| Reservation(self))
+    }
+
+    /// Takes a place as soon as there is one, in line with the pool's async submitters.
+    #[cfg(feature = "overflow")]
+    pub(crate) async fn reserve_async(&self) -> Result<Reservation<'_>, RejectReason> {
+        self.await_place().await.map(|()| Reservation(self))
     }
 
     /// Whether one more task would start at once. For work that only more CPUs would speed up, so

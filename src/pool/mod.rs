@@ -42,6 +42,8 @@ mod builder;
 mod owner;
 
 pub use build_error::BuildError;
+#[cfg(feature = "overflow")]
+pub(crate) use build_error::require;
 pub use builder::Builder;
 pub use config::Config;
 pub use ctl::RunState;

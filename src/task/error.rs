@@ -5,7 +5,7 @@ use std::error::Error;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::unwind::Payload;
+use crate::unwind::{Payload, message_of};
 
 /// Why a [`TaskHandle`](crate::TaskHandle) has no result to give.
 #[derive(Debug, PartialEq, Eq)]
@@ -71,8 +71,7 @@ struct Caught {
 impl Panic {
     #[cold]
     pub(crate) fn new(pool_name: &Arc<str>, payload: Payload) -> Self {
-        let literal = payload.downcast_ref::<&str>().map(ToString::to_string);
-        let message = literal.or_else(|| payload.downcast_ref::<String>().cloned());
+        let message = message_of(&payload).map(str::to_owned);
         Self(Box::new(Caught { pool_name: pool_name.clone(), message, payload: payload.into() }))
     }
 

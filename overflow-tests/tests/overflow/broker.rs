@@ -1,0 +1,120 @@
+//! The broker that `scripts/with-rabbitmq` has started.
+
+use std::env;
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::Command;
+
+use lapin::message::BasicGetMessage;
+use lapin::options::{BasicGetOptions, QueueDeclareOptions};
+use lapin::{BasicProperties, Channel, Connection};
+use pollster::block_on;
+
+use crate::support::eventually;
+
+pub fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("{name} is not set: use scripts/with-rabbitmq"))
+}
+
+pub fn file(name: &str) -> PathBuf {
+    PathBuf::from(variable("BROKER_DIR")).join(name)
+}
+
+/// A test's right to the broker, and a queue of its own.
+pub struct Broker {
+    pub url: String,
+    pub queue: String,
+    is_alone: bool,
+    _lock: File,
+}
+
+impl Broker {
+    pub fn shared() -> Self {
+        Self::locked(false)
+    }
+
+    /// For a test that disturbs the broker. It is put right again, however the test ends.
+    pub fn alone() -> Self {
+        Self::locked(true)
+    }
+
+    fn locked(is_alone: bool) -> Self {
+        let lock = File::create(file("lock")).unwrap();
+        if is_alone { lock.lock() } else { lock.lock_shared() }.unwrap();
+        let queue = format!("jobs-{:x}", fastrand::u64(..));
+        Self { url: variable("AMQP_URL"), queue, is_alone, _lock: lock }
+    }
+
+    #[track_caller]
+    pub fn control(&self, arguments: &[&str]) {
+        assert!(Command::new(file("control")).args(arguments).status().unwrap().success());
+    }
+
+    /// Makes the broker stop reading from publishers, or resume.
+    pub fn set_memory_alarm(&self, is_raised: bool) {
+        self.control(&["set_vm_memory_high_watermark", if is_raised { "0.00001" } else { "0.4" }]);
+    }
+
+    pub fn client(&self) -> Client {
+        let runtime = async_rs::Runtime::tokio().unwrap();
+        let connecting =
+            Connection::connect_with_runtime(&self.url, Default::default(), runtime.clone());
+        let connection = block_on(connecting).unwrap();
+        let channel = block_on(connection.create_channel()).unwrap();
+        block_on(channel.confirm_select(Default::default())).unwrap();
+        Client { channel, connection, _runtime: runtime }
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if self.is_alone && std::thread::panicking() {
+            self.control(&["kill"]);
+            self.control(&["start"]);
+        }
+    }
+}
+
+/// Stands for a service in another language.
+pub struct Client {
+    pub channel: Channel,
+    connection: Connection,
+    _runtime: async_rs::TokioRuntime,
+}
+
+impl Client {
+    pub fn publish(&self, queue: &str, body: &[u8], properties: BasicProperties) {
+        let sent = self.channel.basic_publish(
+            "".into(),
+            queue.into(),
+            Default::default(),
+            body,
+            properties,
+        );
+        assert!(block_on(block_on(sent).unwrap()).unwrap().is_ack());
+    }
+
+    pub fn fetch(&self, queue: &str) -> BasicGetMessage {
+        let mut message = None;
+        eventually("a message arrives", || {
+            message =
+                block_on(self.channel.basic_get(queue.into(), BasicGetOptions::default())).unwrap();
+            message.is_some()
+        });
+        message.unwrap()
+    }
+
+    /// The messages that no consumer holds.
+    pub fn ready(&self, queue: &str) -> u32 {
+        let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+        block_on(self.channel.queue_declare(queue.into(), passive, Default::default()))
+            .unwrap()
+            .message_count()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        _ = block_on(self.connection.close(200, "done".into()));
+    }
+}

@@ -1,0 +1,14 @@
+//! Overflow, as its users see it. The tests that need a broker are listed as ignored, and run with
+//! `scripts/with-rabbitmq cargo test --release -p overflow-tests -- --ignored`.
+
+#[path = "../../../tests/support/mod.rs"]
+mod support;
+
+mod broker;
+mod service;
+mod site;
+
+mod both_stores;
+mod failing_store;
+mod file;
+mod rabbitmq;

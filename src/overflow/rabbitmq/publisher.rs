@@ -1,0 +1,70 @@
+//! Confirmed publishing.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use lapin::Confirmation;
+use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
+
+use super::broker::{Broker, Link};
+use super::message;
+use crate::overflow::store::{Record, Shelf, StoreError, StoreErrorKind};
+
+pub(super) struct Publisher {
+    pub(super) link: Link,
+    declared: HashSet<String>,
+}
+
+impl Publisher {
+    pub(super) fn connect(broker: &Broker, role: &str) -> Result<Self, StoreError> {
+        let link = broker.connect(role)?;
+        broker.ask(link.channel.confirm_select(ConfirmSelectOptions::default()))?;
+        Ok(Self { link, declared: HashSet::new() })
+    }
+
+    pub(super) fn declare(&mut self, broker: &Broker, shelf: Shelf) -> Result<(), StoreError> {
+        let name = broker.queues.name(shelf);
+        if !self.declared.contains(&name) {
+            broker.declare(&self.link, shelf)?;
+            self.declared.insert(name);
+        }
+        Ok(())
+    }
+
+    /// Sends all the records, and then waits for their confirms.
+    pub(super) fn publish(
+        &mut self,
+        broker: &Broker,
+        records: &[Record],
+        limit: Duration,
+    ) -> Result<Vec<Result<(), StoreError>>, StoreError> {
+        records.iter().try_for_each(|record| self.declare(broker, record.shelf))?;
+        let channel = &self.link.channel;
+        let options = BasicPublishOptions { mandatory: true, ..Default::default() };
+        let publish = async |record: &Record| {
+            let queue = broker.queues.name(record.shelf);
+            let properties = message::properties_of(record);
+            channel
+                .basic_publish("".into(), queue.into(), options, &record.body, properties)
+                .await?
+                .await
+        };
+        let confirms = broker.finish(limit, join_all(records.iter().map(publish)))?;
+
+        // An unroutable message is acked as well. lapin may pin its return on another's confirm, so
+        // none of them can be trusted.
+        let is_returned = |confirm: &Confirmation| {
+            matches!(confirm, Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)))
+        };
+        if confirms.iter().flatten().any(is_returned) {
+            return Err(broker.error(StoreErrorKind::Unavailable, "a queue has been deleted"));
+        }
+        let answer = |confirm: lapin::Result<Confirmation>| match confirm {
+            Ok(confirm) if confirm.is_ack() => Ok(()),
+            Ok(_) => Err(broker.error(StoreErrorKind::Refused, "the queue is full, or has failed")),
+            Err(error) => Err(broker.explain(&error)),
+        };
+        Ok(confirms.into_iter().map(answer).collect())
+    }
+}

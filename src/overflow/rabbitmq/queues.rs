@@ -1,0 +1,56 @@
+//! The queues of one store, and their arguments.
+//!
+//! A broker refuses a declaration that differs from the first. So the arguments hold no setting,
+//! and must stay the same in every later version.
+
+use std::time::Duration;
+
+use lapin::types::{AMQPValue, FieldTable};
+
+use crate::overflow::store::Shelf;
+
+/// What is left of AMQP's 255 bytes beside the longest suffix.
+pub(super) const LONGEST_NAME: usize = 240;
+
+#[derive(Clone, Debug)]
+pub(super) struct Queues {
+    pub(super) ready: String,
+}
+
+pub(super) fn millis(delay: Duration) -> u128 {
+    delay.as_nanos().div_ceil(1_000_000)
+}
+
+impl Queues {
+    /// Only the message at the head of a queue can expire. So each power of two has a queue of its
+    /// own, where no retry is held up for longer than its own delay.
+    pub(super) fn name(&self, shelf: Shelf) -> String {
+        let ready = &self.ready;
+        match shelf {
+            Shelf::Later(delay) if !delay.is_zero() => {
+                format!("{ready}.retry.{}", millis(delay).ilog2())
+            }
+            Shelf::Ready | Shelf::Later(_) => ready.clone(),
+            Shelf::Dead => format!("{ready}.dead"),
+        }
+    }
+
+    pub(super) fn arguments(&self, shelf: Shelf) -> FieldTable {
+        let mut arguments = FieldTable::default();
+        let mut set = |name: &str, value| _ = arguments.insert(name.into(), value);
+        let text = |value: &str| AMQPValue::LongString(value.into());
+
+        // Replicated, and synced to disk before the confirm.
+        set("x-queue-type", text("quorum"));
+        // Should an operator limit the length, the default would drop the oldest message.
+        set("x-overflow", text("reject-publish"));
+        // By default 4.x drops a message after 20 deliveries. With -1, 3.10 drops it after one.
+        set("x-delivery-limit", AMQPValue::LongInt(i32::MAX));
+        if matches!(shelf, Shelf::Later(delay) if !delay.is_zero()) {
+            set("x-dead-letter-exchange", text(""));
+            set("x-dead-letter-routing-key", text(&self.ready));
+            set("x-dead-letter-strategy", text("at-least-once"));
+        }
+        arguments
+    }
+}

@@ -1,0 +1,143 @@
+//! The store, which keeps one publisher and one consumer, and replaces each when it fails.
+
+use std::fmt;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::broker::Broker;
+use super::consumer::Consumer;
+use super::dead;
+use super::publisher::Publisher;
+use crate::overflow::store::{Record, Shelf, Store, StoreError, Taken, Verdict};
+use crate::sync::{Mutex, lock};
+
+const LEAST_PREFETCH: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Consuming {
+    pub(super) prefetch: Option<u16>,
+    pub(super) ack_limit: Duration,
+}
+
+#[derive(Default)]
+struct Intake {
+    consumer: Option<Consumer>,
+    last_tag: u64,
+}
+
+/// A store in a RabbitMQ queue, whose jobs any number of processes share.
+///
+/// ```no_run
+/// use ctlpool::overflow::RabbitMq;
+///
+/// let pool = ctlpool::ThreadPool::fixed(50)?;
+/// let store = RabbitMq::connect("amqps://app:secret@broker.example.com/%2f", "emails")?;
+/// let emails = pool.overflow_to(store).start(|address: &String, _| {
+///     println!("writing to {address}");
+///     Ok(())
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[doc(alias = "AMQP")]
+pub struct RabbitMq {
+    consuming: Consuming,
+    publisher: Mutex<Option<Publisher>>,
+    intake: Mutex<Intake>,
+    broker: Broker,
+}
+
+impl RabbitMq {
+    pub(super) fn open(broker: Broker, consuming: Consuming) -> Result<Self, StoreError> {
+        let publisher = match Self::connect_publisher(&broker) {
+            Err(error) if error.is_passing() => None,
+            connected => Some(connected?),
+        };
+        Ok(Self { consuming, publisher: Mutex::new(publisher), intake: Mutex::default(), broker })
+    }
+
+    fn connect_publisher(broker: &Broker) -> Result<Publisher, StoreError> {
+        let mut publisher = Publisher::connect(broker, "publisher")?;
+        publisher.declare(broker, Shelf::Ready)?;
+        publisher.declare(broker, Shelf::Dead)?;
+        Ok(publisher)
+    }
+
+    fn publish(&self, records: &[Record]) -> Result<Vec<Result<(), StoreError>>, StoreError> {
+        // Out of the lock while it is in use, so that `close` need not wait for it.
+        let kept =
+            lock(&self.publisher).take().filter(|kept| kept.link.channel.status().connected());
+        let mut publisher = kept.map_or_else(|| Self::connect_publisher(&self.broker), Ok)?;
+        // No limit: a broker with a memory alarm holds on to the messages until it recovers.
+        let answers = publisher.publish(&self.broker, records, Duration::MAX)?;
+        *lock(&self.publisher) = Some(publisher);
+        Ok(answers)
+    }
+
+    /// The consumer is dropped if `work` fails, and the broker then takes back all that it held.
+    fn with_consumer(
+        &self,
+        work: impl FnOnce(&mut Consumer) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        let consumer = &mut lock(&self.intake).consumer;
+        consumer.as_mut().map_or(Ok(()), work).inspect_err(|_| *consumer = None)
+    }
+}
+
+impl Store for RabbitMq {
+    fn put(&self, records: &[Record]) -> Vec<Result<(), StoreError>> {
+        self.publish(records).unwrap_or_else(|error| vec![Err(error); records.len()])
+    }
+
+    fn take(&self, workers: usize, waker: &Waker) -> Result<Taken, StoreError> {
+        let intake = &mut *lock(&self.intake);
+        let mut consumer = intake.consumer.take().map_or_else(
+            || {
+                let by_default = (4 * workers).max(LEAST_PREFETCH).try_into().unwrap_or(u16::MAX);
+                Consumer::connect(
+                    &self.broker,
+                    self.consuming.prefetch.unwrap_or(by_default),
+                    intake.last_tag,
+                )
+            },
+            Ok,
+        )?;
+        let deliveries = consumer.take(&self.broker, self.consuming.ack_limit / 2, waker)?;
+        intake.last_tag = deliveries.last().map_or(intake.last_tag, |last| last.tag);
+        intake.consumer = Some(consumer);
+        Ok(Taken { deliveries, next_due_in: None })
+    }
+
+    fn settle(&self, done: &[u64], unstarted: &[u64]) -> Result<(), StoreError> {
+        self.with_consumer(|consumer| consumer.settle(&self.broker, done, unstarted))
+    }
+
+    fn sift_dead_letters(
+        &self,
+        judge: &mut dyn FnMut(&Record) -> Verdict,
+    ) -> Result<(), StoreError> {
+        dead::sift(&self.broker, judge)
+    }
+
+    fn stop_deliveries(&self) {
+        _ = self.with_consumer(|consumer| consumer.cancel(&self.broker));
+    }
+
+    fn close(&self) {
+        let consumer = lock(&self.intake).consumer.take().map(|consumer| consumer.link);
+        let publisher = lock(&self.publisher).take().map(|publisher| publisher.link);
+        consumer.into_iter().chain(publisher).for_each(|link| self.broker.hang_up(link));
+        self.broker.close();
+    }
+}
+
+impl Drop for RabbitMq {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl fmt::Debug for RabbitMq {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RabbitMq({})", self.broker)
+    }
+}
