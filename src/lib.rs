@@ -44,6 +44,10 @@
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
 struct ManualExamples;
 
+#[cfg(all(doctest, feature = "overflow"))]
+#[doc = include_str!("../docs/overflow.md")]
+struct OverflowExamples;
+
 mod bulk;
 mod cpu;
 mod once_box;

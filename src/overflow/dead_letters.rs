@@ -29,8 +29,8 @@ impl DeadLetter {
 }
 
 impl<J: Storable> OverflowHandle<J> {
-    /// Lists dead letters, up to `most`. They stay in the store. The oldest come first, but on
-    /// RabbitMQ a list that stops short changes the order.
+    /// Lists dead letters, up to `most`. They stay in the store. A file lists the oldest
+    /// first; RabbitMQ keeps no order.
     ///
     /// # Errors
     ///

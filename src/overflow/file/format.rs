@@ -24,6 +24,14 @@ pub(super) const READY: Table = Table::new("ready");
 pub(super) const LATER: Table = Table::new("later");
 pub(super) const DEAD: Table = Table::new("dead");
 
+pub(super) fn table_of(shelf: Shelf) -> Table {
+    match shelf {
+        Shelf::Ready => READY,
+        Shelf::Later(_) => LATER,
+        Shelf::Dead => DEAD,
+    }
+}
+
 pub(super) fn encode(Record { id, body, failures, reason, .. }: &Record) -> Vec<u8> {
     let (id, reason_length) = (u128::from(*id).to_be_bytes(), (reason.len() as u32).to_be_bytes());
     [&[VERSION][..], &id, &failures.to_be_bytes(), &reason_length, reason.as_bytes(), body].concat()

@@ -70,7 +70,14 @@ impl FileStore {
             if state.is_closed {
                 return Err(Fault::Closed);
             }
-            let mut database = state.database.take().map_or_else(|| open::open(&self.path), Ok)?;
+            let mut database = match state.database.take() {
+                Some(database) => database,
+                None => {
+                    let database = open::open(&self.path)?;
+                    state.shelves.catch_up(&database)?;
+                    database
+                }
+            };
             let result = work(&mut state.shelves, &mut database)?;
             state.database = Some(database);
             Ok(result)
@@ -100,8 +107,7 @@ impl Store for FileStore {
         judge: &mut dyn FnMut(&Record) -> Verdict,
     ) -> Result<(), StoreError> {
         // A letter that is resent may die again meanwhile, beyond this range.
-        let mut unseen =
-            0..self.with_database(|shelves, database| shelves.end_of_serials(database))?;
+        let mut unseen = lock(&self.state).shelves.serials();
         loop {
             let letters =
                 self.with_database(|_, database| Shelves::dead(database, unseen.clone()))?;

@@ -1,6 +1,7 @@
 //! The transactions of the file store.
 
 use std::collections::HashMap;
+use std::mem::discriminant;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
@@ -35,14 +36,19 @@ pub(super) struct Shelves {
 }
 
 impl Shelves {
-    /// One past the keys of `ready` and `dead`.
-    pub(super) fn end_of_serials(&mut self, database: &Database) -> Result<u64, Fault> {
+    /// Must follow each opening of the file.
+    pub(super) fn catch_up(&mut self, database: &Database) -> Result<(), Fault> {
         let transaction = database.begin_read()?;
         for table in [READY, DEAD] {
             let end = transaction.open_table(table)?.last()?.map_or(0, |(key, _)| key.value() + 1);
             self.next_serial = self.next_serial.max(end);
         }
-        Ok(self.next_serial)
+        Ok(())
+    }
+
+    /// The keys that `ready` and `dead` may have.
+    pub(super) fn serials(&self) -> Range<u64> {
+        0..self.next_serial
     }
 
     fn serial(&mut self) -> u64 {
@@ -51,22 +57,18 @@ impl Shelves {
     }
 
     pub(super) fn put(&mut self, database: &Database, records: &[Record]) -> Result<(), Fault> {
-        self.end_of_serials(database)?;
         let transaction = database.begin_write()?;
-        {
-            let mut ready = transaction.open_table(READY)?;
-            let (mut later, mut dead) =
-                (transaction.open_table(LATER)?, transaction.open_table(DEAD)?);
-            for record in records {
-                let (table, key) = match record.shelf {
-                    Shelf::Ready => (&mut ready, self.serial()),
-                    Shelf::Dead => (&mut dead, self.serial()),
+        for run in records.chunk_by(|a, b| discriminant(&a.shelf) == discriminant(&b.shelf)) {
+            let mut table = transaction.open_table(format::table_of(run[0].shelf))?;
+            for record in run {
+                let key = match record.shelf {
+                    Shelf::Ready | Shelf::Dead => self.serial(),
                     Shelf::Later(delay) => {
                         let mut due = unix_nanos_in(delay);
-                        while later.get(due)?.is_some() {
+                        while table.get(due)?.is_some() {
                             due += 1;
                         }
-                        (&mut later, due)
+                        due
                     }
                 };
                 table.insert(key, &*format::encode(record))?;
@@ -184,7 +186,6 @@ impl Shelves {
             return Ok(());
         }
         self.is_compact = false;
-        self.end_of_serials(database)?;
         let transaction = database.begin_write()?;
         {
             let (mut dead, mut ready) =

@@ -18,7 +18,7 @@ pub(super) fn sift(
 ) -> Result<(), StoreError> {
     let mut publisher = Publisher::connect(broker, "dead letter reader")?;
     let sifted = sift_with(broker, &mut publisher, judge);
-    // Left to the close, they would return in any order.
+    // After a close alone they return too, but perhaps not before the next reader looks.
     let all_back = BasicNackOptions { multiple: true, requeue: true };
     _ = broker.ask(publisher.link.channel.basic_nack(0, all_back));
     broker.hang_up(publisher.link);
