@@ -6,7 +6,7 @@ the first model that notices. A survivor must have its reason in `mutants.toml`.
 
 All mutants are compiled into one copy of the source, each behind a switch, so there is one build.
 Arguments select the mutants whose names contain them. Known survivors cost a run of every model,
-so they are tried only when selected.
+so they are tried only when selected. MODELS, a regular expression, selects the models.
 """
 
 import json
@@ -117,6 +117,7 @@ def main():
     program, names = build()
     listing = subprocess.check_output([program, "--list"], text=True)
     models = [model for model in re.findall(r"(\S+): test", listing) if "harness" not in model]
+    models = [model for model in models if re.search(os.environ.get("MODELS", ""), model)]
     pool = ThreadPoolExecutor(int(os.environ.get("JOBS", os.cpu_count())))
 
     baseline = dict(zip(models, pool.map(lambda model: run(program, model, 0), models)))

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 #![allow(dead_code, unused_imports, reason = "no test needs the whole library")]
+#![allow(unexpected_cfgs, reason = "the source names the library's features")]
 
 #[path = "../../src/bulk/mod.rs"]
 mod bulk;

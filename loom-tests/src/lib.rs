@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 #![allow(dead_code, unused_imports, reason = "no model needs the whole library")]
+#![allow(unexpected_cfgs, reason = "the source names the library's features")]
 
 #[path = "../../src/bulk/mod.rs"]
 mod bulk;
@@ -9,6 +10,8 @@ mod bulk;
 mod cpu;
 #[path = "../../src/once_box.rs"]
 mod once_box;
+#[path = "../../src/overflow/mod.rs"]
+mod overflow;
 #[path = "../../src/pool/mod.rs"]
 mod pool;
 #[path = "../../src/queue/mod.rs"]

@@ -48,7 +48,8 @@ pub struct Unfinished<J> {
 impl<J: Storable> Overflow<J> {
     pub(super) fn start(layer: Layer<J>, pool: PoolHandle) -> io::Result<Self> {
         let handle = OverflowHandle::new(Arc::new(layer), pool);
-        let mut owner = Self { handle, threads: Vec::new(), threads_ended: Arc::default() };
+        let mut owner =
+            Self { handle, threads: Vec::new(), threads_ended: AtomicU32::new(0).into() };
         owner.spawn("writer", |layer, _| Writer::run(layer))?;
         owner.spawn("reader", |layer, pool| {
             Reader::run(layer, pool);
@@ -83,11 +84,11 @@ impl<J: Storable> Overflow<J> {
     /// those that were only queued in the pool are stored, for the next start to pick up. Then it
     /// waits for the running jobs and the writes, and closes the store.
     pub fn shutdown(mut self, limit: Duration) -> Unfinished<J> {
-        self.close(limit);
-        Unfinished { running: self.layer.backlog.running(), unstored: self.take_stranded() }
+        Unfinished { running: self.close(limit), unstored: self.take_stranded() }
     }
 
-    fn close(&mut self, limit: Duration) {
+    /// Returns how many jobs are still running.
+    fn close(&mut self, limit: Duration) -> usize {
         let (layer, watch) = (&*self.handle.layer, Stopwatch::start());
         let give_up_at = watch.deadline(limit - CLOSING_TIME.min(limit / 5));
 
@@ -103,7 +104,12 @@ impl<J: Storable> Overflow<J> {
         }
         // In this order: a job that fails has its write in the outbox before its turn ends.
         let is_quiet = || layer.backlog.running() == 0 && layer.outbox.counts().0 == 0;
-        layer.progress.block_until(give_up_at, is_quiet);
+        // Afterwards the turns that are left in the pool still count for a moment, and run nothing.
+        let running = if layer.progress.block_until(give_up_at, is_quiet) {
+            0
+        } else {
+            layer.backlog.running()
+        };
 
         layer.outbox.close(|record| codec::decode(&record.body).ok());
         layer.writer_bell.ring();
@@ -114,6 +120,7 @@ impl<J: Storable> Overflow<J> {
         if layer.progress.block_until(watch.deadline(limit), have_ended) {
             threads.into_iter().for_each(|thread| _ = thread.join());
         }
+        running
     }
 }
 

@@ -109,8 +109,13 @@ impl<'a, J: Storable> Reader<'a, J> {
             .backlog
             .first_start_by()
             .or(self.waiting.front().and_then(|first| first.start_by));
-        let next_due = taken.next_due_in.map_or(Deadline::Never, Deadline::after);
-        Ok(next_due.min(oldest.map_or(Deadline::Never, Deadline::At)))
+        let oldest = oldest.map(|start_by| start_by.saturating_duration_since(now));
+        Ok(taken
+            .next_due_in
+            .into_iter()
+            .chain(oldest)
+            .min()
+            .map_or(Deadline::Never, Deadline::after))
     }
 
     /// Returns whether there is anything to settle.

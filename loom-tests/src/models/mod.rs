@@ -11,6 +11,7 @@ mod waiting;
 mod admission;
 mod extras;
 mod handles;
+mod overflow;
 mod reconfiguring;
 mod scopes;
 mod shutdown;

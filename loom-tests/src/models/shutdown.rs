@@ -18,7 +18,7 @@ fn race_a_submit(pool: &ThreadPool, close: impl FnOnce(&ThreadPool) -> usize) {
     let answer = submitter.join().unwrap();
     assert!(matches!(answer, Ok(()) | Err(RejectReason::ShutDown)));
     assert_eq!(usize::from(probe.ran()) + returned + usize::from(answer.is_err()), 1);
-    assert_eq!(at_termination, probe.ran().into());
+    assert_eq!(at_termination, u64::from(probe.ran()));
 }
 
 fn shut_down(pool: &ThreadPool) -> usize {
