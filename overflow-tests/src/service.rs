@@ -35,6 +35,9 @@ fn serve<J: Storable>(
     let jobs = layer.attempts(2).backoff(retry, retry).start(|_: &J, attempt| {
         // The work, which keeps the pool full.
         thread::sleep(Duration::from_micros(500));
+        if attempt.number == 1 && u128::from(attempt.id) % 10 == 0 {
+            return Err("one job in ten needs a second attempt".into());
+        }
         println!("ran {}", attempt.id);
         Ok(())
     })?;

@@ -1,7 +1,7 @@
 //! One wake-up for a thread that waits for several things.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Wake;
 
 use crate::sync::AtomicU32;
@@ -20,7 +20,7 @@ impl Bell {
 
     pub(super) fn ring(&self) {
         // Release: pairs with `wait`, for the reason of the ring.
-        if self.rung.swap(1, AcqRel) == 0 {
+        if self.rung.swap(1, Release) == 0 {
             self.listener.wake();
         }
     }

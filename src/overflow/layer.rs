@@ -113,15 +113,21 @@ impl<J: Storable> Layer<J> {
             && !self.outbox.is_overrun()
     }
 
-    /// Stores a job that was accepted into memory, as `describe` completes its record.
-    pub(super) fn spill(
+    /// Stores a job that it is too late to refuse, so that only the limit of the stores applies.
+    pub(super) fn spill(&self, fresh: Fresh<J>) {
+        self.spill_as(fresh, |record, job| (record, Source::Memory(job)));
+    }
+
+    pub(super) fn spill_as(
         &self,
         Fresh { id, job }: Fresh<J>,
-        describe: impl FnOnce(Record) -> Record,
+        describe: impl FnOnce(Record, J) -> (Record, Source<J>),
     ) {
-        // It is too late to refuse the job, so only the limit of the stores applies.
         match codec::encode(&job, LARGEST_JOB) {
-            Ok(body) => self.owe(describe(Record::new(id, body)), Source::Memory(job)),
+            Ok(body) => {
+                let (record, source) = describe(Record::new(id, body), job);
+                self.owe(record, source);
+            }
             Err(cause) => self.outbox.strand(Unstored::new(id, job, cause)),
         }
     }

@@ -1,9 +1,8 @@
 //! The value that runs the layer's threads, and ends them.
 
-use std::convert::identity;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{fmt, io};
 
@@ -43,6 +42,8 @@ pub struct Unfinished<J> {
     pub unstored: Vec<Unstored<J>>,
     /// How many jobs are still running. Those that came from the store will run again.
     pub running: usize,
+    /// Whether the store is still busy. It closes when it can, and a file is in use until then.
+    pub store_is_open: bool,
 }
 
 impl<J: Storable> Overflow<J> {
@@ -65,8 +66,7 @@ impl<J: Storable> Overflow<J> {
             thread::Builder::new().name(format!("{}-{role}", pool.name())).spawn(move || {
                 pool.cpus().adopt();
                 work(&layer, &pool);
-                // Release: pairs with `close`.
-                ended.fetch_add(1, Release);
+                ended.fetch_add(1, Relaxed);
                 layer.signal_progress();
             })?;
         self.threads.push(thread);
@@ -84,11 +84,12 @@ impl<J: Storable> Overflow<J> {
     /// those that were only queued in the pool are stored, for the next start to pick up. Then it
     /// waits for the running jobs and the writes, and closes the store.
     pub fn shutdown(mut self, limit: Duration) -> Unfinished<J> {
-        Unfinished { running: self.close(limit), unstored: self.take_stranded() }
+        let unfinished = self.close(limit);
+        Unfinished { unstored: self.take_stranded(), ..unfinished }
     }
 
-    /// Returns how many jobs are still running.
-    fn close(&mut self, limit: Duration) -> usize {
+    /// Leaves the jobs that it could not store among the stranded ones.
+    fn close(&mut self, limit: Duration) -> Unfinished<J> {
         let (layer, watch) = (&*self.handle.layer, Stopwatch::start());
         let give_up_at = watch.deadline(limit - CLOSING_TIME.min(limit / 5));
 
@@ -99,7 +100,7 @@ impl<J: Storable> Overflow<J> {
             if give_up_at.has_passed() {
                 layer.outbox.strand(Unstored::new(fresh.id, fresh.job, Cause::ShutDown));
             } else {
-                layer.spill(fresh, identity);
+                layer.spill(fresh);
             }
         }
         // In this order: a job that fails has its write in the outbox before its turn ends.
@@ -115,12 +116,12 @@ impl<J: Storable> Overflow<J> {
         layer.writer_bell.ring();
         layer.reader_bell.ring();
         let threads = std::mem::take(&mut self.threads);
-        // Acquire: pairs with the end of each thread.
-        let have_ended = || self.threads_ended.load(Acquire) as usize == threads.len();
-        if layer.progress.block_until(watch.deadline(limit), have_ended) {
+        let have_ended = || self.threads_ended.load(Relaxed) as usize == threads.len();
+        let store_is_open = !layer.progress.block_until(watch.deadline(limit), have_ended);
+        if !store_is_open {
             threads.into_iter().for_each(|thread| _ = thread.join());
         }
-        running
+        Unfinished { unstored: Vec::new(), running, store_is_open }
     }
 }
 
@@ -135,7 +136,7 @@ impl<J: Storable> Deref for Overflow<J> {
 impl<J: Storable> Drop for Overflow<J> {
     fn drop(&mut self) {
         if !self.threads.is_empty() {
-            self.close(DROP_LIMIT);
+            _ = self.close(DROP_LIMIT);
             self.layer.outbox.drop_stranded();
         }
     }
@@ -152,6 +153,7 @@ impl<J> fmt::Debug for Unfinished<J> {
         f.debug_struct("Unfinished")
             .field("unstored", &self.unstored)
             .field("running", &self.running)
+            .field("store_is_open", &self.store_is_open)
             .finish()
     }
 }

@@ -1,6 +1,5 @@
 //! What a sender learns of its job.
 
-use std::convert::identity;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -12,6 +11,7 @@ use super::backlog::Fresh;
 use super::codec::Storable;
 use super::id::JobId;
 use super::layer::Layer;
+use super::outbox::Source;
 use super::ticket::Ticket;
 use super::unstored::{Cause, Unstored};
 use crate::wait::Deadline;
@@ -141,7 +141,9 @@ impl<J: Storable> Drop for Receipt<J> {
             && let Some(Err(unread)) = ticket.tear()
             && *unread.cause() != Cause::ShutDown
         {
-            layer.spill(Fresh { id: self.id, job: unread.into_inner() }, identity);
+            // Still a sender's, so that it fills the buffer by which senders are refused.
+            let fresh = Fresh { id: self.id, job: unread.into_inner() };
+            layer.spill_as(fresh, |record, job| (record, Source::Sender(job, ticket.clone())));
         }
     }
 }

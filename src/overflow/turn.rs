@@ -1,6 +1,5 @@
 //! The task that the pool holds for a job, and what it does on a worker.
 
-use std::convert::identity;
 use std::error::Error;
 use std::iter::successors;
 use std::sync::Arc;
@@ -75,7 +74,7 @@ impl<J: Storable> Layer<J> {
         let mut returned = None;
         match self.backlog.begin_turn() {
             Some(Next::Fresh(fresh)) if Some(fresh.id) == own => returned = Some(fresh.job),
-            Some(Next::Fresh(fresh)) => self.spill(fresh, identity),
+            Some(Next::Fresh(fresh)) => self.spill(fresh),
             Some(Next::Stored(delivery)) => self.settle(|tags| tags.unstarted.push(delivery.tag)),
             None => {}
         }
@@ -99,7 +98,9 @@ impl<J: Storable> Layer<J> {
                 Ending::Succeeded
             }
             Err(reason) => {
-                self.spill(fresh, |record| self.after_failure(record, reason));
+                self.spill_as(fresh, |record, job| {
+                    (self.after_failure(record, reason), Source::Memory(job))
+                });
                 Ending::Failed
             }
         }

@@ -3,6 +3,7 @@
 mod harness;
 
 // Components.
+mod backlog;
 mod control;
 mod ring;
 mod waiting;

@@ -2,11 +2,14 @@
 
 use std::env;
 use std::fs::File;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
 
 use lapin::message::BasicGetMessage;
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
+use lapin::uri::AMQPUri;
 use lapin::{BasicProperties, Channel, Connection};
 use pollster::block_on;
 
@@ -53,6 +56,45 @@ impl Broker {
     /// Makes the broker stop reading from publishers, or resume.
     pub fn set_memory_alarm(&self, is_raised: bool) {
         self.control(&["set_vm_memory_high_watermark", if is_raised { "0.00001" } else { "0.4" }]);
+    }
+
+    /// Publishes with properties that lapin could not write: their flags, and then their values.
+    pub fn publish_raw(&self, body: &[u8], properties: &[u8]) {
+        let authority = self.url.parse::<AMQPUri>().unwrap().authority;
+        let socket = TcpStream::connect((authority.host, authority.port)).unwrap();
+        let send = |kind: u8, channel: u8, parts: &[&[u8]]| {
+            let (payload, start) = (parts.concat(), [kind, 0, channel]);
+            let size = (payload.len() as u32).to_be_bytes();
+            (&socket).write_all(&[&start[..], &size, &payload, b"\xce"].concat()).unwrap();
+        };
+        let receive = || {
+            let mut start = [0; 7];
+            (&socket).read_exact(&mut start).unwrap();
+            let mut rest = vec![0; u32::from_be_bytes(*start.last_chunk().unwrap()) as usize + 1];
+            (&socket).read_exact(&mut rest).unwrap();
+            rest
+        };
+        let call = |channel, method: &[u8]| {
+            send(1, channel, &[method]);
+            receive()
+        };
+        (&socket).write_all(b"AMQP\0\0\x09\x01").unwrap();
+        receive();
+        // connection.start-ok, tune-ok and open; channel.open; confirm.select.
+        call(0, b"\0\x0a\0\x0b\0\0\0\0\x05PLAIN\0\0\0\x0c\0guest\0guest\x05en_US");
+        send(1, 0, &[b"\0\x0a\0\x1f\0\x01\0\x02\0\0\0\0"]);
+        call(0, b"\0\x0a\0\x28\x01/\0\0");
+        call(1, b"\0\x14\0\x0a\0");
+        call(1, b"\0\x55\0\x0a\0");
+        // basic.publish, which is answered by basic.ack.
+        send(
+            1,
+            1,
+            &[b"\0\x3c\0\x28\0\0\0", &[self.queue.len() as u8], self.queue.as_bytes(), b"\0"],
+        );
+        send(2, 1, &[b"\0\x3c\0\0", &(body.len() as u64).to_be_bytes(), properties]);
+        send(3, 1, &[body]);
+        assert!(receive().starts_with(b"\0\x3c\0\x50"));
     }
 
     pub fn client(&self) -> Client {

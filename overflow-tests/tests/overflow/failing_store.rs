@@ -229,6 +229,21 @@ fn failed_jobs_do_not_pile_up_without_end_while_the_store_is_down() {
 }
 
 #[test]
+fn jobs_whose_failures_go_unread_still_fill_the_buffer() {
+    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = switch.layer(&site, &pool).store_first(true).buffer(10, usize::MAX);
+    let jobs = jobs.start(runs.handler()).unwrap();
+    switch.fail_with(StoreErrorKind::Io);
+    for job in 0..10 {
+        let unread = jobs.send_nowait(job).unwrap();
+        eventually("the write fails", || unread.is_ready());
+    }
+    eventually("the buffer is full", || *jobs.send(10).unwrap_err().cause() == Cause::BufferFull);
+    switch.mend();
+    runs.await_jobs(0..10);
+}
+
+#[test]
 fn a_stored_job_stays_stored_until_its_retry_is() {
     let ((site, switch, runs), (pool, gate)) = (set_up(), held_worker(0, WhenFull::Reject));
     let jobs = switch.layer(&site, &pool).start(|_: &u32, _| Err("no".into())).unwrap();
@@ -246,13 +261,16 @@ fn a_shutdown_on_a_stuck_store_returns_every_job_and_ends_every_receipt() {
     for limit in [Duration::ZERO, 100 * MOMENT] {
         let ((site, switch, runs), (pool, _gate)) = (set_up(), held_worker(2, WhenFull::Reject));
         let jobs = switch.layer(&site, &pool).start(runs.handler()).unwrap();
-        let _stall = switch.stall();
+        let stall = switch.stall();
         let [_, _, kept, unread, dropped] =
             [0, 1, 2, 3, 4].map(|job| jobs.send_nowait(job).unwrap());
         drop(dropped);
+        stall.await_arrivals(1);
         let handle = jobs.handle();
+        let unfinished = jobs.shutdown(limit);
+        assert!(unfinished.store_is_open || limit.is_zero());
         let mut unstored: Vec<_> =
-            jobs.shutdown(limit).unstored.into_iter().map(|job| job.into_inner()).collect();
+            unfinished.unstored.into_iter().map(|job| job.into_inner()).collect();
         unstored.sort();
         assert_eq!(unstored, [0, 1, 2, 3, 4]);
         let refused = pollster::block_on(kept).unwrap_err();

@@ -128,6 +128,18 @@ fn a_damaged_file_is_refused_unless_every_job_is_whole() {
 }
 
 #[test]
+fn damage_in_the_last_write_before_a_crash_is_not_taken_for_a_torn_write() {
+    let (site, crashed) = (Site::file(), Site::file());
+    let store = FileStore::open(site.path()).unwrap();
+    assert_eq!(store.put(&[Record { body: b"precious"[..].into(), ..record(1) }]), [Ok(())]);
+    let mut bytes = fs::read(site.path()).unwrap();
+    let at = bytes.windows(8).position(|window| window == b"precious").unwrap();
+    bytes[at] ^= 1;
+    fs::write(crashed.path(), bytes).unwrap();
+    assert_refused_untouched(&crashed, StoreErrorKind::Damaged, "is damaged");
+}
+
+#[test]
 fn an_empty_file_becomes_a_store_and_a_missing_folder_is_named() {
     let site = Site::file();
     let error = FileStore::open(site.path().join("in/here")).unwrap_err();

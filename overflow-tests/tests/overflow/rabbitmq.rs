@@ -20,6 +20,9 @@ use crate::service::{Journal, Service};
 use crate::site::{MOMENT, Runs, Site, await_dead_letters, finish};
 use crate::support::{PATIENCE, eventually, held_worker};
 
+/// What Python's `uuid.uuid5(uuid.NAMESPACE_OID, "order-17")` gives.
+const ORDER_17: u128 = 0xc4da1c9b1a205db294f59c3c91012b1c;
+
 fn store(broker: &Broker) -> RabbitMqBuilder {
     RabbitMq::builder(&broker.url, &broker.queue)
 }
@@ -186,13 +189,27 @@ fn another_language_can_publish_a_job_however_it_writes_text() {
     assert_eq!(Vec::from_iter(letters.iter().map(|letter| &*letter.body)), unreadable);
     let (ran, ids): (Vec<_>, Vec<_>) = runs.sorted().into_iter().map(|run| (run.0, run.1)).unzip();
     assert_eq!(ran, [0, 1, 2, 3, 4, 4]);
-    // What Python's `uuid.uuid5(uuid.NAMESPACE_OID, "order-17")` gives.
-    assert_eq!(
-        ids[..3],
-        [0xff, 0xc4da1c9b1a205db294f59c3c91012b1c, 0xc4da1c9b1a205db294f59c3c91012b1c]
-            .map(JobId::from)
-    );
+    assert_eq!(ids[..3], [0xff, ORDER_17, ORDER_17].map(JobId::from));
     assert_ne!(ids[4], ids[5]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-rabbitmq"]
+fn a_job_runs_under_its_id_although_its_properties_are_not_utf_8() {
+    let (broker, pool, runs) = (Broker::shared(), ThreadPool::single().unwrap(), Runs::default());
+    let jobs = start(store(&broker), &pool, &runs);
+    let latin_header = b"\0\0\0\x04\x01\xe9t\x01";
+    for (job, properties) in [
+        (b"0", [&b"\x00\x80"[..], b"\x04caf\xe9"].concat()),
+        (b"1", [&b"\x14\x80"[..], b"\x02", b"\x02\xff\xfe", b"\x08order-17"].concat()),
+        (b"2", [&b"\xa0\x80"[..], b"\x01x", latin_header, b"\x08order-17"].concat()),
+        (b"3", [&b"\x20\x00"[..], latin_header].concat()),
+    ] {
+        broker.publish_raw(job, &properties);
+    }
+    runs.await_jobs(0..4);
+    let ids: Vec<_> = runs.sorted().iter().map(|run| run.1).collect();
+    assert_eq!((ids[1], ids[2], jobs.stats().delivered), (ORDER_17.into(), ORDER_17.into(), 4));
 }
 
 #[test]

@@ -67,6 +67,7 @@ impl Site {
 pub fn finish<J: Storable>(jobs: Overflow<J>) {
     let unfinished = jobs.shutdown(PATIENCE);
     assert!(unfinished.unstored.is_empty() && unfinished.running == 0, "{unfinished:?}");
+    assert!(!unfinished.store_is_open);
 }
 
 #[track_caller]

@@ -13,6 +13,7 @@
 
 use redb::TableDefinition;
 
+use crate::overflow::id::JobId;
 use crate::overflow::store::{Record, Shelf};
 
 pub(super) const VERSION: u8 = 1;
@@ -37,13 +38,16 @@ pub(super) fn encode(Record { id, body, failures, reason, .. }: &Record) -> Vec<
     [&[VERSION][..], &id, &failures.to_be_bytes(), &reason_length, reason.as_bytes(), body].concat()
 }
 
+pub(super) fn id_in(record: &[u8]) -> Option<JobId> {
+    Some(u128::from_be_bytes(*record.strip_prefix(&[VERSION])?.first_chunk()?).into())
+}
+
 pub(super) fn decode(bytes: &[u8], shelf: Shelf) -> Option<Record> {
-    let (id, rest) = bytes.strip_prefix(&[VERSION])?.split_first_chunk()?;
-    let (failures, rest) = rest.split_first_chunk()?;
+    let (failures, rest) = bytes.get(1 + size_of::<JobId>()..)?.split_first_chunk()?;
     let (reason_length, rest) = rest.split_first_chunk()?;
     let (reason, body) = rest.split_at_checked(u32::from_be_bytes(*reason_length) as usize)?;
     Some(Record {
-        id: u128::from_be_bytes(*id).into(),
+        id: id_in(bytes)?,
         body: body.into(),
         failures: u32::from_be_bytes(*failures),
         reason: str::from_utf8(reason).ok()?.to_owned(),

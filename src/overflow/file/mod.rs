@@ -88,10 +88,20 @@ impl FileStore {
 
 impl Store for FileStore {
     fn put(&self, records: &[Record]) -> Vec<Result<(), StoreError>> {
-        let stored = self
-            .check_space()
-            .and_then(|()| self.with_database(|shelves, database| shelves.put(database, records)));
-        vec![stored; records.len()]
+        let put = |records: &[Record]| match records {
+            [] => Ok(()),
+            _ => self.with_database(|shelves, database| shelves.put(database, records)),
+        };
+        let Err(no_space) = self.check_space() else { return vec![put(records); records.len()] };
+        // The retry of a stored job takes that job's space. Without it, the file could never drain.
+        let out = lock(&self.state).shelves.ids_out();
+        let replaces = |record: &Record| record.failures > 0 && out.contains(&record.id);
+        let stored =
+            put(&Vec::from_iter(records.iter().filter(|&record| replaces(record)).cloned()));
+        records
+            .iter()
+            .map(|record| if replaces(record) { stored.clone() } else { Err(no_space.clone()) })
+            .collect()
     }
 
     fn take(&self, workers: usize, _: &Waker) -> Result<Taken, StoreError> {

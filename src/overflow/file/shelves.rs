@@ -1,6 +1,6 @@
 //! The transactions of the file store.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem::discriminant;
 use std::ops::Range;
 use std::time::{Duration, SystemTime};
@@ -9,6 +9,7 @@ use redb::{CompactionMode, Database, ReadTransaction, ReadableDatabase, Readable
 
 use super::fault::Fault;
 use super::format::{self, DEAD, LATER, READY};
+use crate::overflow::id::JobId;
 use crate::overflow::store::{Delivery, Record, Shelf, Taken, Verdict};
 
 /// How many records are read into memory at once, for a small pool. Each batch costs a sync.
@@ -28,8 +29,8 @@ fn unix_nanos_in(delay: Duration) -> u64 {
 pub(super) struct Shelves {
     /// A commit that fails may yet have been written, and is then repeated. So no key is used twice.
     next_serial: u64,
-    /// The size of each delivery that has not been settled.
-    out: HashMap<u64, usize>,
+    /// The id and the size of each delivery that has not been settled.
+    out: HashMap<u64, (JobId, usize)>,
     out_bytes: usize,
     /// Whether nothing has left the file since it was last compacted.
     is_compact: bool,
@@ -51,13 +52,19 @@ impl Shelves {
         0..self.next_serial
     }
 
+    pub(super) fn ids_out(&self) -> HashSet<JobId> {
+        self.out.values().map(|&(id, _)| id).collect()
+    }
+
     fn serial(&mut self) -> u64 {
         self.next_serial += 1;
         self.next_serial - 1
     }
 
     pub(super) fn put(&mut self, database: &Database, records: &[Record]) -> Result<(), Fault> {
-        let transaction = database.begin_write()?;
+        let mut transaction = database.begin_write()?;
+        // Or a repair would take damage in this commit for a torn write, and quietly undo it.
+        transaction.set_two_phase_commit(true);
         for run in records.chunk_by(|a, b| discriminant(&a.shelf) == discriminant(&b.shelf)) {
             let mut table = transaction.open_table(format::table_of(run[0].shelf))?;
             for record in run {
@@ -87,7 +94,7 @@ impl Shelves {
             self.lend(&transaction, 0, window, workers, &mut taken)?;
         }
         for Delivery { tag, record, .. } in &taken.deliveries {
-            self.out.insert(*tag, record.body.len());
+            self.out.insert(*tag, (record.id, record.body.len()));
             self.out_bytes += record.body.len();
         }
         Ok(taken)
@@ -141,14 +148,20 @@ impl Shelves {
             {
                 let mut tables = [transaction.open_table(READY)?, transaction.open_table(LATER)?];
                 for tag in done {
-                    tables[usize::from(tag & FROM_LATER != 0)].remove(tag & !FROM_LATER)?;
+                    let (table, key) =
+                        (&mut tables[usize::from(tag & FROM_LATER != 0)], tag & !FROM_LATER);
+                    // While the file was shut after a failure, another process may have reused the key.
+                    let id = table.get(key)?.and_then(|record| format::id_in(record.value()));
+                    if id == self.out.get(tag).map(|&(id, _)| id) {
+                        table.remove(key)?;
+                    }
                 }
             }
             transaction.commit()?;
             self.is_compact = false;
         }
         for tag in done.iter().chain(unstarted) {
-            self.out_bytes -= self.out.remove(tag).unwrap_or(0);
+            self.out_bytes -= self.out.remove(tag).map_or(0, |(_, bytes)| bytes);
         }
         Ok(())
     }

@@ -7,13 +7,16 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use async_rs::util::RuntimeParts;
+use async_rs::{Runtime, Tokio};
 use lapin::options::QueueDeclareOptions;
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
-use lapin::tcp::OwnedTLSConfig;
+use lapin::tcp::{AMQPUriTcpExt, AsyncTcpStream, OwnedTLSConfig};
 use lapin::uri::AMQPUri;
 use lapin::{Channel, Connection, ConnectionProperties, ErrorKind};
 
 use super::queues::Queues;
+use super::screen::{Screened, ScreenedReactor};
 use crate::overflow::bell::Bell;
 use crate::overflow::store::{Shelf, StoreError, StoreErrorKind};
 use crate::sync::{AtomicU32, Mutex, fence, lock};
@@ -82,12 +85,17 @@ impl Broker {
 
     pub(super) fn connect(&self, role: &str) -> Result<Link, StoreError> {
         let runtime = lock(&self.runtime).as_ref().map(|runtime| runtime.handle().clone());
-        let runtime = async_rs::Runtime::tokio_with_handle(runtime.ok_or_else(|| self.closed())?);
+        let tokio = Tokio::default().with_handle(runtime.ok_or_else(|| self.closed())?);
+        let screening = RuntimeParts::new(tokio.clone(), ScreenedReactor(tokio.clone())).into();
+        let (tls, plain) = (self.tls.clone(), Runtime::new(tokio));
+        let dial = async move |uri: AMQPUri, _| {
+            let socket = uri.connect_with_config_async(tls.as_ref(), &plain).await?;
+            Ok(AsyncTcpStream::Plain(Screened::new(socket)))
+        };
         let name = format!("ctlpool {role} of {}", self.queues.ready);
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let (uri, tls) = (self.uri.clone(), self.tls.clone());
         let connection =
-            self.ask(Connection::connect_uri_with_config(uri, properties, tls, runtime))?;
+            self.ask(Connection::connector(self.uri.clone(), screening, dial, properties))?;
         Ok(Link { channel: self.ask(connection.create_channel())?, connection })
     }
 

@@ -47,7 +47,7 @@ pub(super) fn record_of(message: &lapin::message::Delivery, shelf: Shelf) -> Rec
         _ => None,
     });
     Record {
-        id: id_of(message.properties.message_id().as_ref().map_or("", |id| id.as_str())),
+        id: id_of(message.properties.message_id().as_ref().map_or("", |id| id.as_str()).as_bytes()),
         body: message.data.as_slice().into(),
         failures: failures.unwrap_or(0),
         reason: header(REASON)
@@ -58,12 +58,12 @@ pub(super) fn record_of(message: &lapin::message::Delivery, shelf: Shelf) -> Rec
     }
 }
 
-fn id_of(message_id: &str) -> JobId {
+pub(super) fn id_of(message_id: &[u8]) -> JobId {
     let id = match message_id {
         // Not a hash of the body, or two equal jobs would pass for one.
-        "" => Uuid::new_v4(),
-        text => {
-            text.parse().unwrap_or_else(|_| Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes()))
+        [] => Uuid::new_v4(),
+        name => {
+            Uuid::try_parse_ascii(name).unwrap_or_else(|_| Uuid::new_v5(&Uuid::NAMESPACE_OID, name))
         }
     };
     id.as_u128().into()

@@ -7,6 +7,7 @@ mod dead;
 mod message;
 mod publisher;
 mod queues;
+mod screen;
 mod store;
 
 pub use builder::RabbitMqBuilder;
