@@ -1,9 +1,12 @@
-//! Random operations on the ring, against a `VecDeque`. Positions wrap round after the second push.
+//! Random operations on the rings, against a `VecDeque`. Positions wrap round after the second push.
+
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::mpsc;
 
 use crate::queue::ring::{NoTask, Ring};
+use crate::queue::tracks::Tracks;
 use crate::task::{Offer, RawTask, Spot};
 
 struct Entry {
@@ -69,5 +72,37 @@ fn the_ring_behaves_like_a_deque() {
             Err(mpsc::TryRecvError::Disconnected),
             "seed {seed}: a task leaked"
         );
+    }
+}
+
+#[test]
+fn two_tracks_keep_one_order_however_pushes_are_shared_between_them() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (tracks, (ran, runs)) = (Tracks::with_room_for(4, seed % 2 == 0), mpsc::channel());
+        let (mut pushed, mut popped, mut by_express, mut bookmark) = (0, 0, 0, None);
+        let (mut push_share, mut common_share) = (0, 0);
+        for step in 0..20_000 {
+            if step % 500 == 0 {
+                (push_share, common_share) = (random.u32(20..70), random.u32(0..20));
+            }
+            if random.u32(0..100) < push_share {
+                let (ran, id) = (ran.clone(), pushed);
+                let task = RawTask::new(move || ran.send(id).unwrap());
+                // SAFETY: there is one thread.
+                match (random.u32(0..100) >= common_share).then(|| unsafe { tracks.vacancy(0) }) {
+                    Some(Some(vacancy)) => (_, by_express) = (vacancy.fill(task), by_express + 1),
+                    _ => assert!(tracks.push(&mut Offer::new(task), 0)),
+                }
+                pushed += 1;
+            } else {
+                let short_cut = bookmark.as_mut().and_then(|bookmark| tracks.pop_at(bookmark));
+                let next = short_cut.or_else(|| tracks.pop(&mut bookmark).ok());
+                let id = next.map(|next| next.into_task().run()).map(|()| runs.try_recv().unwrap());
+                assert_eq!(id, (popped < pushed).then_some(popped), "seed {seed}");
+                popped += u32::from(id.is_some());
+            }
+        }
+        assert!(by_express > 100 && by_express < pushed, "seed {seed}");
     }
 }

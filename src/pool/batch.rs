@@ -8,7 +8,7 @@ use super::rejected::Rejected;
 use super::reply::NoHandle;
 use super::shared::PoolHandle;
 use crate::sync::{fence, scaled};
-use crate::task::Job;
+use crate::task::{Job, Task};
 
 /// The most tasks that are queued before workers are woken for them.
 const RUN_LENGTH: usize = scaled(256, 2);
@@ -56,14 +56,24 @@ impl PoolHandle {
         // Tasks that start a worker go one by one, since each of them decides for itself.
         let ctl = pool.ctl.load();
         let can_grow = ctl.workers() < ctl.max();
-        let queued_at_once = match ctl.is_shut_down() || ctl.workers() < ctl.core().max(1) {
+        let queued_at_once = match ctl.is_shut_down() || ctl.is_below_core() {
             true => 0,
-            false => self.room_before_growth(ctl, can_grow).min(pool.limits.places()),
+            false => pool.room_before_growth(ctl, can_grow).min(pool.limits.places()),
         };
-        let mut places = pool.places.take_up_to(jobs.len(), queued_at_once);
+        let (mut places, mut baton) = pool.places.take_up_to(jobs.len(), queued_at_once);
+        let terms = self.terms();
+        while places > 0
+            && !Task::is_type::<J>()
+            && let Some(vacancy) = baton.as_mut().and_then(|baton| pool.vacancy(baton, 0))
+            && let Some(job) = jobs.next()
+        {
+            terms.fill::<J, NoHandle>(vacancy, job);
+            places -= 1;
+        }
+        drop(baton);
         let queued = jobs.by_ref().take(places).try_for_each(|job| {
             places -= 1;
-            self.task().deliver::<J, NoHandle>(job, Ok(Route::InBatch)).map(drop)
+            terms.send::<J, NoHandle>(job, None, Route::InBatch)
         });
         (0..places).for_each(|_| pool.release_place());
         // Pairs with the fence of a worker that goes to sleep, or retires.

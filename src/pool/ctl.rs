@@ -120,6 +120,17 @@ impl Snapshot {
         self.running() > self.max()
     }
 
+    #[inline]
+    pub(super) fn is_below_core(self) -> bool {
+        self.workers() < self.core().max(1)
+    }
+
+    /// Whether the pool is open, and has workers, none of them leaving.
+    #[inline]
+    pub(super) fn is_calm(self) -> bool {
+        self.0 < RETIRING && self.running() > 0
+    }
+
     /// Whether the pool is open, and has every worker that it may have, none of them leaving.
     #[inline]
     pub(super) fn is_steady(self) -> bool {

@@ -5,27 +5,30 @@
 
 use super::ctl::Snapshot;
 use super::insider;
+use super::places::Baton;
 use super::rejected::RejectReason::{self, Full, NoThread, ShutDown};
 use super::settings::Growth;
-use super::shared::PoolHandle;
+use super::shared::{PoolHandle, Shared};
 use super::start::NotStarted;
 use crate::sync::fence_after_rmw;
 use crate::task::Offer;
 use crate::wait::Deadline;
 
 impl PoolHandle {
-    /// Takes a place for a task, from the pool's own and `overdraft` more.
-    #[inline]
-    pub(super) fn take_place(&self, overdraft: usize) -> Result<(), RejectReason> {
+    /// Takes a place for a task, from the pool's own and `overdraft` more, and the baton if that is
+    /// at home.
+    #[inline(always)]
+    pub(super) fn take_place(&self, overdraft: usize) -> Result<Option<Baton<'_>>, RejectReason> {
         let pool = &*self.0;
-        if pool.ctl.load().is_shut_down() {
-            return Err(ShutDown);
-        }
-        let limit = pool.limits.places() + overdraft;
-        if pool.places.take(limit) || pool.sweep_dead_entries() && pool.places.take(limit) {
-            Ok(())
-        } else {
-            Err(Full)
+        loop {
+            if pool.ctl.load().is_shut_down() {
+                return Err(ShutDown);
+            }
+            match pool.places.take_up_to(1, pool.limits.places() + overdraft) {
+                (0, _) if pool.sweep_dead_entries() => {}
+                (0, _) => return Err(Full),
+                (_, baton) => return Ok(baton),
+            }
         }
     }
 
@@ -48,10 +51,10 @@ impl PoolHandle {
             }
 
             // 1. Below core, start a worker with the task.
-            let below_core = can_start && ctl.workers() < ctl.core().max(1);
+            let below_core = can_start && ctl.is_below_core();
 
             // 2. Otherwise queue it, once there is a worker to take it.
-            if !below_core && self.should_queue(ctl, can_start) {
+            if !below_core && self.0.has_room_to_queue(ctl, can_start) {
                 if ctl.running() > 0 {
                     return self.enqueue(task, wake);
                 }
@@ -70,16 +73,6 @@ impl PoolHandle {
                 Err(NotStarted::Failed(_)) => can_start = false,
             }
         }
-    }
-
-    fn should_queue(&self, ctl: Snapshot, can_start: bool) -> bool {
-        ctl.workers() >= ctl.max() || !self.0.places.exceed(self.room_before_growth(ctl, can_start))
-    }
-
-    /// How many unfinished tasks the present workers are enough for.
-    pub(super) fn room_before_growth(&self, ctl: Snapshot, can_start: bool) -> usize {
-        let threads_first = can_start && self.0.settings.growth == Growth::ThreadsFirst;
-        ctl.workers() + if threads_first { 0 } else { self.0.limits.capacity() }
     }
 
     /// Waits out a thread start that may yet fail. Returns false if there is none to wait for, or
@@ -103,5 +96,23 @@ impl PoolHandle {
             self.0.wake_worker_if_needed();
         }
         Ok(())
+    }
+}
+
+impl Shared {
+    /// Whether the three steps would end in the second, with nothing to do on the way.
+    #[inline(never)]
+    pub(super) fn would_queue(&self, ctl: Snapshot) -> bool {
+        ctl.is_calm() && !ctl.is_below_core() && self.has_room_to_queue(ctl, true)
+    }
+
+    fn has_room_to_queue(&self, ctl: Snapshot, can_start: bool) -> bool {
+        ctl.workers() >= ctl.max() || !self.places.exceed(self.room_before_growth(ctl, can_start))
+    }
+
+    /// How many unfinished tasks the present workers are enough for.
+    pub(super) fn room_before_growth(&self, ctl: Snapshot, can_start: bool) -> usize {
+        let threads_first = can_start && self.settings.growth == Growth::ThreadsFirst;
+        ctl.workers() + if threads_first { 0 } else { self.limits.capacity() }
     }
 }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::config::{Config, Idling};
+use super::express::NAP;
 use super::flood::FloodGauge;
 use super::settings::Idle;
 use super::shared::Shared;
 use crate::task::Host;
-use crate::wait::{Seat, Stopwatch};
+use crate::wait::{Deadline, Seat, Stopwatch};
 
 /// The longest that `Adaptive` spins: a few times what a sleep and a wake would cost.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
@@ -117,6 +118,8 @@ impl<'pool> Idler<'pool> {
             return self.pool.spinner().stand_back(pause);
         }
 
+        self.pool.signal_refill();
+
         let mut watch = Stopwatch::start();
         let surplus = self.is_surplus();
         let keep_alive_left = match (surplus, self.kept_on) {
@@ -140,9 +143,16 @@ impl<'pool> Idler<'pool> {
         if !self.pool.spinner().until(&mut watch, spin.min(keep_alive_left), has_news)
             && let Some(sleep) = sleep
         {
+            // The baton's holder may miss a sleeper that comes in mid-push, so that one only naps.
+            let is_woken = !matches!(settings.idle, Idle::Poll(_));
+            let naps = is_woken && self.pool.places.baton_is_out();
+            let must_nap = || is_woken && !naps && self.pool.places.baton_is_out();
             let deadline = watch.deadline(sleep.min(keep_alive_left));
+            let deadline = if naps { deadline.min(Deadline::after(NAP)) } else { deadline };
             let resized = || self.pool.ctl.load().is_overstaffed() || !surplus && self.is_surplus();
-            woken = self.seat.sleep(deadline, || has_news() || self.is_outdated() || resized());
+            woken = self
+                .seat
+                .sleep(deadline, || must_nap() || has_news() || self.is_outdated() || resized());
             watch.update();
         }
         self.last_wait = Some(if woken { Waited::Woken } else { Waited::Unaided });

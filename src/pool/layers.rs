@@ -3,6 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
+use super::places::Baton;
 use super::rejected::{RejectReason, SubmitError};
 use super::settings::Growth;
 use super::shared::PoolHandle;
@@ -42,7 +43,10 @@ impl PoolHandle {
     }
 
     #[inline]
-    pub(super) fn take_place_within(&self, limit: Duration) -> Result<(), RejectReason> {
+    pub(super) fn take_place_within(
+        &self,
+        limit: Duration,
+    ) -> Result<Option<Baton<'_>>, RejectReason> {
         match self.take_place(0) {
             Err(RejectReason::Full) if !limit.is_zero() => self.wait_for_place(limit),
             answer => answer,
@@ -52,7 +56,7 @@ impl PoolHandle {
     /// Takes a place, if there is one within `limit`.
     #[inline]
     pub(crate) fn reserve(&self, limit: Duration) -> Result<Reservation<'_>, RejectReason> {
-        self.take_place_within(limit).map(|()| Reservation(self))
+        self.take_place_within(limit).map(|_baton| Reservation(self))
     }
 
     /// Takes a place as soon as there is one, in line with the pool's async submitters.

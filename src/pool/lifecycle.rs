@@ -40,7 +40,7 @@ impl PoolHandle {
     pub fn shutdown_now(&self) -> Vec<Task> {
         let pool = &*self.0;
         pool.close(RunState::Stop, || {
-            iter::from_fn(|| pool.queue.pop().ok())
+            iter::from_fn(|| pool.queue.pop(&mut None).ok())
                 .filter_map(|taken| pool.bury_if_dead(taken.into_task()))
                 .inspect(|_| pool.release_place())
                 .map(|task| Task::new(task, self.0.clone()))
@@ -90,6 +90,7 @@ impl Shared {
             self.ctl.advance_to(state);
             // Waits out a compaction, which has a task in hand. No other will begin.
             drop(lock(&self.compaction));
+            self.await_baton();
             self.queue.close();
             self.waiters.task.wake_all();
             drain()

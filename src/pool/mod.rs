@@ -1,7 +1,5 @@
 //! The pool. `execute` is the place to start reading.
 
-#![forbid(unsafe_code)]
-
 // Parts that know nothing of the whole.
 mod build_error;
 mod ctl;
@@ -22,6 +20,7 @@ mod batch;
 mod config;
 mod dead;
 mod execute;
+mod express;
 mod host;
 mod idle;
 mod layers;
@@ -35,6 +34,7 @@ mod room;
 mod shared;
 mod start;
 mod submit;
+mod terms;
 mod worker;
 
 // How a pool is made and owned.

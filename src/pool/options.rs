@@ -1,21 +1,20 @@
-//! One task's options, and the path that every submit takes from them.
+//! One task's options.
 
 use std::fmt;
 use std::time::Duration;
 
 use super::policy::{Route, WhenFull};
 use super::rejected::{RejectReason, Rejected};
-use super::reply::{NoHandle, Reply};
+use super::reply::NoHandle;
 use super::shared::PoolHandle;
-use crate::task::{Job, Key, Offer, Rank, TaskHandle};
-use crate::wait::Moment;
+use super::terms::Terms;
+use crate::task::{Job, Key, TaskHandle};
 
 /// [Options](PoolHandle::task) for one task, followed by any of the calls that submit one.
 #[must_use = "options do nothing until a task is submitted with them"]
 pub struct TaskOptions<'pool> {
-    pool: &'pool PoolHandle,
-    rank: Rank,
-    expires_in: Option<Duration>,
+    terms: Terms<'pool>,
+    key: Option<Key>,
 }
 
 impl PoolHandle {
@@ -32,7 +31,7 @@ impl PoolHandle {
     /// ```
     #[inline]
     pub fn task(&self) -> TaskOptions<'_> {
-        TaskOptions { pool: self, rank: Rank::default(), expires_in: self.0.settings.expires_in }
+        TaskOptions { terms: self.terms(), key: None }
     }
 }
 
@@ -41,56 +40,57 @@ impl TaskOptions<'_> {
     /// least urgent. A level above the queue's highest counts as that. Other queues ignore it.
     #[inline]
     pub fn priority(mut self, level: u8) -> Self {
-        self.rank.level = level;
+        self.terms.level = level;
         self
     }
 
     /// The task's key in a [keyed queue](crate::Queue::keyed): the least goes first. Other queues
     /// ignore it.
     pub fn key(mut self, key: impl Ord + Send + Sync + 'static) -> Self {
-        self.rank.key = Some(Key::new(key));
+        self.key = Some(Key::new(key));
         self
     }
 
     /// Limits the task's time in the queue, in place of the pool's
     /// [own limit](crate::Builder::expires_in).
     #[inline]
-    pub fn expires_in(self, limit: Duration) -> Self {
-        Self { expires_in: Some(limit), ..self }
+    pub fn expires_in(mut self, limit: Duration) -> Self {
+        self.terms.expires_in = Some(limit);
+        self
     }
 
     /// [`PoolHandle::execute`], with these options.
     #[inline]
     pub fn execute<J: Job<Output = ()>>(self, job: J) -> Result<(), Rejected<J>> {
-        self.offer::<J, NoHandle>(job, None).map(drop)
+        self.terms.offer::<J, NoHandle>(job, self.key, None)
     }
 
     /// [`PoolHandle::try_execute`], with these options.
     #[inline]
     pub fn try_execute<J: Job<Output = ()>>(self, job: J) -> Result<(), Rejected<J>> {
-        self.offer::<J, NoHandle>(job, Some(&WhenFull::Reject)).map(drop)
+        self.terms.offer::<J, NoHandle>(job, self.key, Some(&WhenFull::Reject))
     }
 
     /// [`PoolHandle::submit`], with these options.
     pub fn submit<J: Job>(self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.offer(job, None)
+        self.terms.offer::<J, TaskHandle<_>>(job, self.key, None)
     }
 
     /// [`PoolHandle::try_submit`], with these options.
     pub fn try_submit<J: Job>(self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.offer(job, Some(&WhenFull::Reject))
+        self.terms.offer::<J, TaskHandle<_>>(job, self.key, Some(&WhenFull::Reject))
     }
 
     /// [`PoolHandle::execute_async`], with these options.
     pub async fn execute_async<J: Job<Output = ()>>(self, job: J) -> Result<(), Rejected<J>> {
-        let place = self.pool.await_place().await;
-        self.deliver::<J, NoHandle>(job, place.map(|()| Route::Pool)).map(drop)
+        let place = self.terms.pool.await_place().await;
+        self.terms.follow::<J, NoHandle>(job, self.key, place.map(|()| Route::Pool(None)))
     }
 
     /// [`PoolHandle::submit_async`], with these options.
     pub async fn submit_async<J: Job>(self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        let place = self.pool.await_place().await;
-        self.deliver(job, place.map(|()| Route::Pool))
+        let place = self.terms.pool.await_place().await;
+        self.terms.follow::<J, TaskHandle<_>>(job, self.key, place.map(|()| Route::Pool(None)))
     }
 
     /// Submits as soon as there is room, if that is within `limit`. A pool that stays full has not
@@ -100,66 +100,23 @@ impl TaskOptions<'_> {
         job: J,
         limit: Duration,
     ) -> Result<Result<TaskHandle<J::Output>, Rejected<J>>, J> {
-        match self.pool.take_place_within(limit) {
+        match self.terms.pool.take_place_within(limit) {
             // A worker does not wait, and is refused only at the ceiling of its overdraft.
-            Err(RejectReason::Full) if limit.is_zero() || !self.pool.needs_this_thread() => {
+            Err(RejectReason::Full) if limit.is_zero() || !self.terms.pool.needs_this_thread() => {
                 Err(job)
             }
-            place => Ok(self.deliver(job, place.map(|()| Route::Pool))),
-        }
-    }
-
-    /// `policy` replaces the pool's own.
-    #[inline(always)]
-    fn offer<J: Job, R: Reply<J>>(
-        self,
-        job: J,
-        policy: Option<&WhenFull>,
-    ) -> Result<R, Rejected<J>> {
-        let route = match self.pool.take_place(0) {
-            Ok(()) => Ok(Route::Pool),
-            Err(RejectReason::Full) => self.pool.route(policy),
-            Err(reason) => Err(reason),
-        };
-        self.deliver(job, route)
-    }
-
-    #[inline(always)]
-    pub(super) fn deliver<J: Job, R: Reply<J>>(
-        self,
-        job: J,
-        route: Result<Route, RejectReason>,
-    ) -> Result<R, Rejected<J>> {
-        let Self { pool, rank, expires_in } = self;
-        let route = match route {
-            Ok(route) => route,
-            Err(reason) => return Err(Rejected::new(job, pool.refusal(reason))),
-        };
-        let (mut reply, task) = R::pack(job, expires_in.map(Moment::after), pool);
-        let mut task = Offer::ranked(task, rank);
-        let sent = match route {
-            Route::Pool => pool.dispatch(&mut task, true),
-            Route::InBatch => pool.dispatch(&mut task, false),
-            detour => pool.send(&mut task, detour),
-        };
-        match sent {
-            Ok(()) => reply.placed(task.spot),
-            Err(reason) => {
-                // A custom policy that returns some other task has kept ours, and drops that one.
-                if let Ok(job) = reply.unpack(task.take(), pool) {
-                    return Err(Rejected::new(job, pool.refusal(reason)));
-                }
+            place => {
+                Ok(self.terms.follow::<J, TaskHandle<_>>(job, self.key, place.map(Route::Pool)))
             }
         }
-        Ok(reply)
     }
 }
 
 impl fmt::Debug for TaskOptions<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskOptions")
-            .field("priority", &self.rank.level)
-            .field("expires_in", &self.expires_in)
+            .field("priority", &self.terms.level)
+            .field("expires_in", &self.terms.expires_in)
             .finish_non_exhaustive()
     }
 }

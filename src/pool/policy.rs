@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::places::Baton;
 use super::rejected::RejectReason::{self, Full};
 use super::room::OVERDRAFT;
 use super::shared::PoolHandle;
@@ -83,8 +84,8 @@ impl WhenFull {
 }
 
 /// Where a policy sends a task. The first three come with a place.
-pub(super) enum Route {
-    Pool,
+pub(super) enum Route<'pool> {
+    Pool(Option<Baton<'pool>>),
     /// The pool, but the caller will see to the waking.
     InBatch,
     PoolInPlaceOfOldest,
@@ -96,7 +97,7 @@ pub(super) enum Route {
 impl PoolHandle {
     /// The first half of a policy, which needs no task. So a refused task is never touched.
     #[inline(never)]
-    pub(super) fn route(&self, policy: Option<&WhenFull>) -> Result<Route, RejectReason> {
+    pub(super) fn route(&self, policy: Option<&WhenFull>) -> Result<Route<'_>, RejectReason> {
         match policy
             .cloned()
             .unwrap_or_else(|| self.0.config.read(|config| config.when_full.clone()))
@@ -105,18 +106,19 @@ impl PoolHandle {
             WhenFull::CallerRuns => Ok(Route::Caller),
             WhenFull::Discard => Ok(Route::Nowhere),
             WhenFull::DiscardOldest => {
-                self.take_place(OVERDRAFT).map(|()| Route::PoolInPlaceOfOldest)
+                self.take_place(OVERDRAFT).map(|_baton| Route::PoolInPlaceOfOldest)
             }
-            WhenFull::Wait => self.wait_for_place(Duration::MAX).map(|()| Route::Pool),
-            WhenFull::WaitFor(limit) => self.wait_for_place(limit).map(|()| Route::Pool),
+            WhenFull::Wait => self.wait_for_place(Duration::MAX).map(Route::Pool),
+            WhenFull::WaitFor(limit) => self.wait_for_place(limit).map(Route::Pool),
             WhenFull::Custom(policy) => Ok(Route::Custom(policy)),
         }
     }
 
-    /// The second half, for the routes that are off the hot path.
-    pub(super) fn send(&self, task: &mut Offer, route: Route) -> Result<(), RejectReason> {
+    /// The second half. The route must not hold the baton.
+    pub(super) fn send(&self, task: &mut Offer, route: Route<'_>) -> Result<(), RejectReason> {
         match route {
-            Route::Pool | Route::InBatch => unreachable!("`deliver` dispatches these itself"),
+            Route::Pool(_) => self.dispatch(task, true)?,
+            Route::InBatch => self.dispatch(task, false)?,
             // In this order, a pool that shuts down meanwhile loses nothing.
             Route::PoolInPlaceOfOldest => {
                 self.dispatch(task, true)?;

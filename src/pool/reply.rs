@@ -6,6 +6,11 @@ use crate::wait::Moment;
 
 /// What a submitter keeps of its job: nothing, or a handle.
 pub(super) trait Reply<J>: Sized {
+    /// What the submitter gets. To convert a `Result` afterwards would cost a third of a submit.
+    type Kept;
+
+    fn keep(self) -> Self::Kept;
+
     fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask);
 
     fn placed(&mut self, spot: Option<Spot>);
@@ -18,6 +23,11 @@ pub(super) trait Reply<J>: Sized {
 pub(super) struct NoHandle(Option<Tracker>);
 
 impl<J: Job> Reply<J> for NoHandle {
+    type Kept = ();
+
+    #[inline]
+    fn keep(self) {}
+
     #[inline]
     fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask) {
         (Self(Task::tracker_for(&job, &*pool.0)), Task::erase(job, expiry))
@@ -37,6 +47,13 @@ impl<J: Job> Reply<J> for NoHandle {
 }
 
 impl<J: Job> Reply<J> for TaskHandle<J::Output> {
+    type Kept = Self;
+
+    #[inline]
+    fn keep(self) -> Self {
+        self
+    }
+
     #[inline]
     fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask) {
         let (handle, promise) = Self::new(job, expiry, pool.0.clone());

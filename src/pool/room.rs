@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::places::Baton;
 use super::rejected::RejectReason::{self, Full};
 use super::shared::{PoolHandle, Shared};
 use crate::task::Host;
@@ -27,14 +28,19 @@ impl Shared {
 }
 
 impl PoolHandle {
-    pub(super) fn wait_for_place(&self, limit: Duration) -> Result<(), RejectReason> {
+    pub(super) fn wait_for_place(
+        &self,
+        limit: Duration,
+    ) -> Result<Option<Baton<'_>>, RejectReason> {
         let pool = &*self.0;
         if pool.settings.id.needs_this_thread() {
             return self.take_place(OVERDRAFT);
         }
         let deadline = Deadline::after(limit);
-        let answer =
-            || Some(self.take_place(0)).filter(|&got| got != Err(Full) || deadline.has_passed());
+        let answer = || {
+            Some(self.take_place(0))
+                .filter(|got| !matches!(got, Err(Full)) || deadline.has_passed())
+        };
 
         pool.spinner().stand_back(HEAD_START.min(limit));
         if let Some(answer) = answer() {
@@ -59,7 +65,9 @@ impl PoolHandle {
         let pool = &*self.0;
         let answer = || {
             let overdraft = if pool.settings.id.needs_this_thread() { OVERDRAFT } else { 0 };
-            Some(self.take_place(overdraft)).filter(|&got| got != Err(Full) || overdraft > 0)
+            // The baton must not be held while the next in line is woken.
+            Some(self.take_place(overdraft).map(drop))
+                .filter(|&got| got != Err(Full) || overdraft > 0)
         };
         if let Some(answer) = answer() {
             return answer;

@@ -84,14 +84,14 @@ pub(super) struct Shared {
 
 impl Shared {
     pub(super) fn new(config: Config, queue: TaskQueue, settings: Settings) -> Self {
-        let list = WaitList::new;
+        let (list, max_threads) = (WaitList::new, config.max_threads);
         Self {
             ctl: Ctl::new(config.core_threads, config.max_threads),
             queue,
             limits: Limits::of(&config),
             config: Live::new(config).into(),
             reconfiguring: Mutex::new(()),
-            places: Places::new(settings.cpus.count()),
+            places: Places::new(settings.cpus.count(), max_threads),
             waiters: Waiters {
                 task: list(),
                 room: list(),
@@ -132,22 +132,16 @@ impl Shared {
         }
     }
 
-    /// Gives back the place of a task that `worker` ran to its end.
-    #[inline]
-    pub(super) fn complete_place(&self, worker: usize) {
-        self.places.complete(worker);
-        self.signal_room();
-    }
-
-    /// Gives back any other place.
+    /// Gives back the place of a task that did not run to its end.
     pub(super) fn release_place(&self) {
         self.places.release();
         self.signal_room();
         self.signal_if_idle();
     }
 
+    /// Tells a submitter of one free place. Must follow a `SeqCst` fence.
     #[inline]
-    fn signal_room(&self) {
+    pub(super) fn signal_room(&self) {
         if self.waiters.room.has_sleepers() {
             self.waiters.room.wake_in_turn();
         }
@@ -167,6 +161,10 @@ impl Shared {
         // Pairs with the fence of a thread that goes to wait for an idle pool.
         fence(SeqCst);
         self.signal_if_idle();
+    }
+
+    /// Tells a submitter that the queue has run dry, and that no other is keeping it filled.
+    pub(super) fn signal_refill(&self) {
         if self.waiters.refill.has_sleepers() {
             self.waiters.refill.wake_in_turn();
         }

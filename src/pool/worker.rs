@@ -1,8 +1,9 @@
 //! The life of a worker.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::ctl::RunState;
 use super::factory::Wrapper;
@@ -10,7 +11,7 @@ use super::idle::Idler;
 use super::roster::Member;
 use super::shared::{PoolHandle, Shared};
 use crate::queue::NoTask;
-use crate::sync::thread_local;
+use crate::sync::{fence, thread_local};
 use crate::task::{Claim, Failure, Host, Panic, Promise, RawTask, TaskError, current_is_cancelled};
 use crate::unwind::{Payload, catch};
 use crate::wait::Seat;
@@ -56,8 +57,12 @@ pub(super) fn main(handle: &PoolHandle, member: &Arc<Member>, wrapper: Wrapper) 
     pool.settings.cpus.adopt();
     let mut not_begun = Some(member.launch().first_task.take());
     let seat = pool.waiters.task.seat();
-    let worker =
-        Rc::new(Worker { pool: handle.clone(), member: member.clone(), index: seat.index() });
+    let worker = Rc::new(Worker {
+        pool: handle.clone(),
+        member: member.clone(),
+        index: seat.index(),
+        owes_signal: Cell::new(false),
+    });
     CURRENT.with(|current| current.replace(Some(worker.clone())));
 
     let mut work = || not_begun.take().map_or((), |first_task| worker.work(&seat, first_task));
@@ -71,6 +76,8 @@ pub(super) struct Worker {
     pool: PoolHandle,
     member: Arc<Member>,
     index: usize,
+    /// Whether it has given back a place, and told nobody. That takes a fence, and the next pop is one.
+    owes_signal: Cell<bool>,
 }
 
 impl Worker {
@@ -99,21 +106,23 @@ impl Worker {
     /// Runs tasks from the queue, until this worker is off the count.
     fn serve(&self, mut idler: Idler<'_>) {
         let pool = &*self.pool.0;
+        let mut bookmark = None;
         while let ctl = pool.ctl.load()
             && !ctl.has_reached(RunState::Stop)
         {
             if ctl.is_overstaffed() && pool.ctl.shed() {
                 pool.wake_worker_if_needed();
-                return pool.signal_worker_free();
+                return self.signal_free();
             }
-            match pool.queue.pop() {
+            match pool.queue.pop(&mut bookmark) {
                 Ok(taken) => {
                     idler.note_task();
                     pool.sweep_for_waiters();
+                    self.pay_signal();
                     self.run(taken.into_task());
                 }
                 Err(NoTask::Empty) => {
-                    pool.signal_worker_free();
+                    self.signal_free();
                     if idler.retire_if_due() {
                         return;
                     }
@@ -122,8 +131,27 @@ impl Worker {
                 Err(NoTask::Closed) => break,
             }
         }
-        pool.signal_worker_free();
+        self.signal_free();
         pool.ctl.leave();
+    }
+
+    /// Must follow a `SeqCst` fence, which pairs with that of a submitter that goes to wait.
+    #[inline]
+    fn pay_signal(&self) {
+        if self.owes_signal.take() {
+            self.pool.0.signal_room();
+        }
+    }
+
+    fn signal_free(&self) {
+        self.pool.0.signal_worker_free();
+        self.pay_signal();
+    }
+
+    #[inline]
+    fn complete_place(&self) {
+        self.pool.0.places.complete(self.index);
+        self.owes_signal.set(true);
     }
 
     #[inline(always)]
@@ -143,7 +171,7 @@ impl Worker {
     fn run_plain(&self, task: &mut RawTask) {
         let pool = &*self.pool.0;
         match self.between_hooks(|| catch(|| task.run())) {
-            None => pool.complete_place(self.index),
+            None => self.complete_place(),
             Some(panic) => {
                 pool.count(Failure::Panicked);
                 pool.report(panic);
@@ -158,7 +186,10 @@ impl Worker {
         match promise.claim() {
             Ok(mut claim) => {
                 if self.run_claimed(&mut claim) {
-                    pool.complete_place(self.index);
+                    self.complete_place();
+                    // Not put off, since a waker or a destructor may wait for that submitter.
+                    fence(SeqCst);
+                    self.pay_signal();
                 } else {
                     pool.release_place();
                 }

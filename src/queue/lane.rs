@@ -4,11 +4,14 @@
 //! it. A ring cannot drop those. So the few live tasks move out, in order, to a ring that is served
 //! first. There are two such rings, used in turn, since tasks go on to die there as well.
 
+#![allow(unsafe_code)]
+
 use std::iter;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::ring::{NoTask, Ring};
+use super::ring::{Bookmark, NoTask, Ring, Vacancy};
 use super::segment::Popped;
+use super::tracks::Tracks;
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicU32, scaled};
 use crate::task::{Offer, RawTask, Spot};
@@ -33,20 +36,33 @@ impl Sidings {
     }
 }
 
-/// A first-in, first-out queue. Except for `compact`, its methods are those of [`Ring`].
+/// A first-in, first-out queue. Except for `compact`, its methods are those of [`Tracks`].
 pub(crate) struct Lane {
-    main: Ring,
+    main: Tracks,
     sidings: OnceBox<Sidings>,
 }
 
 impl Lane {
+    /// A lane that is given any room allocates no more until it needs more.
     pub(crate) fn with_room_for(tasks: usize) -> Self {
-        Self { main: Ring::with_room_for(tasks.max(SMALLEST_RING)), sidings: OnceBox::new() }
+        Self {
+            main: Tracks::with_room_for(tasks.max(SMALLEST_RING), tasks > 0),
+            sidings: OnceBox::new(),
+        }
     }
 
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         self.main.push(task, level)
+    }
+
+    /// # Safety
+    ///
+    /// As [`Tracks::vacancy`].
+    #[inline(always)]
+    pub(crate) unsafe fn vacancy(&self, level: u8) -> Option<Vacancy<'_>> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.main.vacancy(level) }
     }
 
     /// No `compact` may be running, or follow.
@@ -55,13 +71,21 @@ impl Lane {
     }
 
     #[inline]
-    pub(crate) fn pop(&self) -> Result<Popped<'_>, NoTask> {
+    pub(crate) fn pop<'q>(
+        &'q self,
+        bookmark: &mut Option<Bookmark<'q>>,
+    ) -> Result<Popped<'q>, NoTask> {
         let sided = || self.sidings.get().and_then(Sidings::pop);
-        match sided().map_or_else(|| self.main.pop(), Ok) {
+        match sided().map_or_else(|| self.main.pop(bookmark), Ok) {
             // The last tasks may have moved between the two looks.
             Err(NoTask::Closed) => sided().ok_or(NoTask::Closed),
             other => other,
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn pop_at<'q>(&self, bookmark: &mut Bookmark<'q>) -> Option<Popped<'q>> {
+        if self.sidings.get().is_some() { None } else { self.main.pop_at(bookmark) }
     }
 
     pub(crate) fn pop_dead(&self) -> Option<RawTask> {
@@ -93,8 +117,9 @@ impl Lane {
         });
         let [old, new] = sidings.in_order();
         sidings.ahead.store(1 - sidings.ahead.load(Relaxed), Relaxed);
-        let drain = |ring| iter::from_fn(move || Ring::pop(ring).ok().map(Popped::into_task));
-        for task in drain(old).chain(drain(&self.main).take(entries)).filter_map(keep) {
+        let (sided, main) =
+            (iter::from_fn(|| old.pop().ok()), iter::from_fn(|| self.main.pop(&mut None).ok()));
+        for task in sided.chain(main.take(entries)).map(Popped::into_task).filter_map(keep) {
             let taken = new.push(&mut Offer::new(task), 0);
             debug_assert!(taken, "sidings are never closed");
         }

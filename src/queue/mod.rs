@@ -7,6 +7,7 @@ mod ranked;
 pub(crate) mod ring;
 mod segment;
 mod slot;
+pub(crate) mod tracks;
 
 pub(crate) use ranked::{Order, TaskQueue};
-pub(crate) use ring::NoTask;
+pub(crate) use ring::{NoTask, Vacancy};

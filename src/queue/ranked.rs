@@ -1,10 +1,12 @@
 //! The pool's queue: one lane, and ahead of it those of higher priorities, or tasks with keys.
 
+#![allow(unsafe_code)]
+
 use std::iter;
 
 use super::keyed::Keyed;
 use super::lane::Lane;
-use super::ring::NoTask;
+use super::ring::{Bookmark, NoTask, Vacancy};
 use super::segment::Popped;
 use crate::task::{Offer, RawTask, Spot};
 
@@ -67,29 +69,38 @@ impl TaskQueue {
         self.ahead.as_ref()?.keyed.as_ref()
     }
 
-    #[inline]
-    pub(crate) fn push(&self, task: &mut Offer) -> bool {
-        match &self.ahead {
-            None => self.base.push(task, 0),
-            Some(ahead) => self.push_ranked(ahead, task),
+    /// The lane for a task without a key, and its level brought into range.
+    #[inline(always)]
+    fn lane_for(&self, level: u8) -> (&Lane, u8) {
+        let higher = self.ahead.as_ref().map_or(&[][..], |ahead| &ahead.lanes);
+        match level.min(higher.len() as u8) {
+            0 => (&self.base, 0),
+            level => (&higher[usize::from(level) - 1], level),
         }
     }
 
-    #[inline(never)]
-    fn push_ranked(&self, ahead: &Ahead, task: &mut Offer) -> bool {
-        if let Some(keyed) = &ahead.keyed
+    #[inline]
+    pub(crate) fn push(&self, task: &mut Offer) -> bool {
+        if let Some(keyed) = self.keyed()
             && let Some(key) = task.rank.key.take()
         {
             // Any task without a key is less urgent than this one.
             task.rank.level = 1;
             return keyed.push(task, key);
         }
-        let level = task.rank.level.min(ahead.lanes.len() as u8);
+        let (lane, level) = self.lane_for(task.rank.level);
         task.rank.level = level;
-        level
-            .checked_sub(1)
-            .map_or(&self.base, |index| &ahead.lanes[usize::from(index)])
-            .push(task, level)
+        lane.push(task, level)
+    }
+
+    /// # Safety
+    ///
+    /// As [`Lane::vacancy`].
+    #[inline(always)]
+    pub(crate) unsafe fn vacancy(&self, level: u8) -> Option<Vacancy<'_>> {
+        let (lane, level) = self.lane_for(level);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { lane.vacancy(level) }
     }
 
     /// The base lane closes last, so that once a pop has found it closed, so are the others.
@@ -98,10 +109,17 @@ impl TaskQueue {
         self.lanes().rev().for_each(Lane::close);
     }
 
-    #[inline]
-    pub(crate) fn pop(&self) -> Result<Taken<'_>, NoTask> {
+    /// A consumer that keeps its `bookmark` from pop to pop is faster.
+    #[inline(always)]
+    pub(crate) fn pop<'q>(
+        &'q self,
+        bookmark: &mut Option<Bookmark<'q>>,
+    ) -> Result<Taken<'q>, NoTask> {
+        if let Some(popped) = bookmark.as_mut().and_then(|bookmark| self.base.pop_at(bookmark)) {
+            return Ok(Taken::InLane(popped));
+        }
         match &self.ahead {
-            None => self.base.pop().map(Taken::InLane),
+            None => self.base.pop(bookmark).map(Taken::InLane),
             Some(ahead) => self.pop_ranked(ahead),
         }
     }
@@ -110,9 +128,14 @@ impl TaskQueue {
     fn pop_ranked<'q>(&'q self, ahead: &'q Ahead) -> Result<Taken<'q>, NoTask> {
         let urgent = |thorough: bool| match &ahead.keyed {
             Some(keyed) if thorough || keyed.has_tasks() => keyed.pop_first().map(Taken::Keyed),
-            _ => ahead.lanes.iter().rev().find_map(|lane| lane.pop().ok()).map(Taken::InLane),
+            _ => ahead
+                .lanes
+                .iter()
+                .rev()
+                .find_map(|lane| lane.pop(&mut None).ok())
+                .map(Taken::InLane),
         };
-        match urgent(false).map_or_else(|| self.base.pop().map(Taken::InLane), Ok) {
+        match urgent(false).map_or_else(|| self.base.pop(&mut None).map(Taken::InLane), Ok) {
             // A task may have come between the look at its lane and the close.
             Err(NoTask::Closed) => urgent(true).ok_or(NoTask::Closed),
             other => other,
@@ -122,7 +145,8 @@ impl TaskQueue {
     /// Pops the oldest of the least urgent tasks, if it is no more urgent than one that was pushed
     /// at `level`.
     pub(crate) fn pop_least_urgent(&self, level: u8) -> Option<RawTask> {
-        let in_lane = self.lanes().take(usize::from(level) + 1).find_map(|lane| lane.pop().ok());
+        let in_lane =
+            self.lanes().take(usize::from(level) + 1).find_map(|lane| lane.pop(&mut None).ok());
         let keyed = || self.keyed().filter(|_| level > 0)?.pop_least_urgent().map(Taken::Keyed);
         in_lane.map(Taken::InLane).or_else(keyed).map(Taken::into_task)
     }

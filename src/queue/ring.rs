@@ -5,15 +5,16 @@
 
 #![allow(unsafe_code)]
 
-use std::iter::successors;
+use std::iter::{self, successors};
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::entry::Seal;
-use super::segment::{Blocked, Front, Head, Popped, Segment};
+use super::segment::{Blocked, Front, Head, Popped, Segment, Tail};
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicPtr, Counter, fence, thread};
 use crate::task::{Offer, RawTask, Spot};
+use crate::wait::Backoff;
 
 /// Why a pop found nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +37,17 @@ impl Link {
         Self { segment: Segment::new(len), number, next: OnceBox::new(), growers: Counter::new(0) }
     }
 
+    /// A number that rises along the whole ring. A rank would take centuries to fill its bits.
+    #[inline]
+    fn milestone(&self, rank: u64) -> u64 {
+        u64::from(self.number) << 58 | rank
+    }
+
+    #[inline]
+    fn spot(&self, level: u8, is_express: bool, position: u64) -> Spot {
+        Spot::Lane { level, is_express, segment: self.number, position }
+    }
+
     /// Adds the next segment and seals this one. Returns the seal that holds.
     #[cold]
     fn grow(&self) -> Seal {
@@ -48,6 +60,60 @@ impl Link {
         }
         self.next.get_or_init(|| Self::new(2 * self.segment.len(), self.number + 1));
         self.segment.seal(Seal::Grown)
+    }
+}
+
+/// The task that was seen first in line.
+#[derive(Clone, Copy)]
+pub(super) struct First<'ring> {
+    link: &'ring Link,
+    front: Front,
+}
+
+impl<'ring> First<'ring> {
+    #[inline]
+    pub(super) fn milestone(self) -> u64 {
+        self.link.milestone(self.front.rank())
+    }
+
+    #[inline]
+    pub(super) fn bookmark(self) -> Bookmark<'ring> {
+        Bookmark { link: self.link, position: self.front.next_position() }
+    }
+
+    /// Fails if another thread has taken it.
+    #[inline]
+    pub(super) fn take(self) -> Option<Popped<'ring>> {
+        self.link.segment.take(self.front)
+    }
+}
+
+/// Where a consumer expects its next task. It spares a chain of loads, which is half of a pop.
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark<'ring> {
+    link: &'ring Link,
+    position: u64,
+}
+
+impl<'ring> Bookmark<'ring> {
+    #[inline(always)]
+    pub(super) fn first(self) -> Option<First<'ring>> {
+        Some(First { link: self.link, front: self.link.segment.head_at(self.position)? })
+    }
+}
+
+/// The sole right to a ring's next slot. To fill it takes no read-modify-write, and is no fence.
+pub(crate) struct Vacancy<'ring> {
+    link: &'ring Link,
+    tail: Tail<'ring>,
+    level: u8,
+}
+
+impl Vacancy<'_> {
+    #[inline(always)]
+    pub(crate) fn fill(self, task: RawTask) -> Spot {
+        // SAFETY: the caller of `Ring::vacancy` is alone, and leaves any segment that it seals.
+        self.link.spot(self.level, true, unsafe { self.tail.fill_alone(task) })
     }
 }
 
@@ -96,7 +162,7 @@ impl Ring {
         loop {
             let seal = match link.segment.push(task) {
                 Ok(position) => {
-                    task.spot = Some(Spot::Lane { level, segment: link.number, position });
+                    task.spot = Some(link.spot(level, false, position));
                     return true;
                 }
                 Err(Blocked::Full) => link.grow(),
@@ -109,6 +175,29 @@ impl Ring {
         }
     }
 
+    /// Room for a task, unless that would mean growing a segment of `largest` slots.
+    ///
+    /// # Safety
+    ///
+    /// The ring must get no `push` and no `close`. From this call to the end of the vacancy, any
+    /// other call must happen before or after.
+    #[inline(always)]
+    pub(super) unsafe fn vacancy(&self, level: u8, largest: usize) -> Option<Vacancy<'_>> {
+        let link = self.link(&self.back);
+        match link.segment.free_tail() {
+            Some(tail) => Some(Vacancy { link, tail, level }),
+            None => {
+                let link = self.grow_alone(link, largest)?;
+                Some(Vacancy { link, tail: link.segment.free_tail()?, level })
+            }
+        }
+    }
+
+    #[cold]
+    fn grow_alone<'ring>(&'ring self, link: &'ring Link, largest: usize) -> Option<&'ring Link> {
+        (link.segment.len() < largest).then(|| link.grow()).map(|_| self.advance(&self.back, link))
+    }
+
     /// Refuses all further pushes. The tasks in the ring can still be popped. Ends with a fence.
     pub(crate) fn close(&self) {
         let mut link = self.link(&self.back);
@@ -119,27 +208,35 @@ impl Ring {
         fence(SeqCst);
     }
 
+    #[inline(always)]
+    pub(super) fn first(&self) -> Result<First<'_>, NoTask> {
+        let mut link = self.link(&self.front);
+        loop {
+            match link.segment.head() {
+                Head::Task(front) => return Ok(First { link, front }),
+                Head::End(Some(Seal::Grown)) => link = self.advance(&self.front, link),
+                Head::End(Some(Seal::Closed)) => return Err(NoTask::Closed),
+                Head::End(None) => return Err(NoTask::Empty),
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn pop(&self) -> Result<Popped<'_>, NoTask> {
-        self.pop_if(|_| true)
+        Backoff::starting_at(4).retry(|| self.first().map(First::take).transpose())
     }
 
     /// Pops the first task only if its entry is marked dead.
     pub(crate) fn pop_dead(&self) -> Option<RawTask> {
-        self.pop_if(Front::is_dead).ok().map(Popped::into_task)
+        let first_dead = || self.first().ok().filter(|first| first.front.is_dead());
+        iter::from_fn(first_dead).find_map(First::take).map(Popped::into_task)
     }
 
+    /// Above the `milestone` of every task so far, and no higher than that of the next.
     #[inline]
-    fn pop_if(&self, wanted: impl Fn(&Front) -> bool + Copy) -> Result<Popped<'_>, NoTask> {
-        let mut link = self.link(&self.front);
-        loop {
-            match link.segment.pop_if(wanted) {
-                Ok(popped) => return Ok(popped),
-                Err(Head::End(Some(Seal::Grown))) => link = self.advance(&self.front, link),
-                Err(Head::End(Some(Seal::Closed))) => return Err(NoTask::Closed),
-                Err(Head::End(None) | Head::Task(_)) => return Err(NoTask::Empty),
-            }
-        }
+    pub(super) fn tail_milestone(&self) -> u64 {
+        let link = self.link(&self.back);
+        link.milestone(link.segment.tail_rank())
     }
 
     /// Speeds up the pops of the present backlog, at the cost of a cache miss.

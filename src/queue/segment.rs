@@ -19,7 +19,6 @@ use super::slot::Slot;
 use crate::cpu::prefetch_for_write;
 use crate::sync::{AtomicU64, Counter};
 use crate::task::{Offer, RawTask};
-use crate::wait::Backoff;
 
 /// Positions start just short of their wrap-around, so that every test crosses it.
 const FIRST_POSITION: u64 = u64::MAX - 1;
@@ -41,6 +40,7 @@ pub(super) enum Head {
 }
 
 /// An entry that was seen at the head.
+#[derive(Clone, Copy)]
 pub(super) struct Front {
     position: u64,
     entry: Entry,
@@ -49,6 +49,17 @@ pub(super) struct Front {
 impl Front {
     pub(super) fn is_dead(&self) -> bool {
         self.entry.is_dead()
+    }
+
+    #[inline]
+    pub(super) fn next_position(&self) -> u64 {
+        self.position.wrapping_add(1)
+    }
+
+    /// How many entries of the segment came before this one.
+    #[inline]
+    pub(super) fn rank(&self) -> u64 {
+        self.position.wrapping_sub(FIRST_POSITION)
     }
 }
 
@@ -62,6 +73,33 @@ impl Popped<'_> {
         // SAFETY: only we moved the head past the entry, which passes its cell to us. We acquired
         // the entry, so the cell's `fill` came before.
         unsafe { self.0.empty() }
+    }
+}
+
+/// The slot for a segment's next task.
+pub(super) struct Tail<'ring> {
+    segment: &'ring Segment,
+    slot: &'ring Slot,
+    position: u64,
+}
+
+impl Tail<'_> {
+    /// Like a push, without a CAS. Returns the position.
+    ///
+    /// # Safety
+    ///
+    /// Since `free_tail`, nobody else may have pushed to the segment, which must not be sealed.
+    #[inline(always)]
+    pub(super) unsafe fn fill_alone(self, task: RawTask) -> u64 {
+        let Self { segment, slot, position } = self;
+        // The lap and the number of the slot's own cell make up its position.
+        let entry = Entry::new(position, 0, 0);
+        // SAFETY: the slot was free, and the caller is alone.
+        unsafe { slot.fill_alone(task) };
+        // Release: pairs with `Segment::entry`.
+        slot.entry.store(entry.0, Release);
+        segment.note_push(position, position);
+        position
     }
 }
 
@@ -125,7 +163,7 @@ impl Segment {
 
     #[inline]
     fn entry(&self, position: u64) -> Entry {
-        // Acquire: pairs with `append`, for the task in the cell and for every earlier entry.
+        // Acquire: pairs with `append` and `fill_alone`, for the task in the cell and for every earlier entry.
         Entry(self.slot(position).entry.load(Acquire))
     }
 
@@ -143,7 +181,7 @@ impl Segment {
 
     #[inline]
     fn tail(&self) -> (u64, Entry) {
-        // Acquire: pairs with the store in `push`, for every earlier entry.
+        // Acquire: pairs with `note_push`, for every earlier entry.
         self.find_tail(self.hints.tail.load(Acquire))
     }
 
@@ -175,9 +213,7 @@ impl Segment {
         let cell_number = (cell & self.mask()) as usize;
         match self.append(tail, |position, _| Entry::new(position, cell_number, self.mask())) {
             Ok(position) => {
-                // Release: pairs with `tail`.
-                self.hints.tail.store(position.wrapping_add(1), Release);
-                prefetch_for_write(self.slot(cell.wrapping_add(PREFETCH_DISTANCE)));
+                self.note_push(position, cell);
                 Ok(position)
             }
             Err(seal) => {
@@ -186,6 +222,28 @@ impl Segment {
                 Err(Blocked::Sealed(seal))
             }
         }
+    }
+
+    /// The tail of a segment that is only filled by `fill_alone`, if its slot is free. Each entry
+    /// then names its own cell, so a free cell means that the entry beside it has left the line.
+    #[inline(always)]
+    pub(super) fn free_tail(&self) -> Option<Tail<'_>> {
+        let position = self.hints.tail.load(Relaxed);
+        let slot = self.slot(position);
+        slot.is_free().then_some(Tail { segment: self, slot, position })
+    }
+
+    #[inline]
+    fn note_push(&self, position: u64, cell: u64) {
+        prefetch_for_write(self.slot(cell.wrapping_add(PREFETCH_DISTANCE)));
+        // Release: pairs with `tail`.
+        self.hints.tail.store(position.wrapping_add(1), Release);
+    }
+
+    /// The `rank` that the next entry will have.
+    #[inline]
+    pub(super) fn tail_rank(&self) -> u64 {
+        self.tail().0.wrapping_sub(FIRST_POSITION)
     }
 
     /// Finds a cell for a task whose slot's own cell is in use.
@@ -218,25 +276,25 @@ impl Segment {
         }
     }
 
-    /// Takes the entry at the head, if `wanted`. Otherwise returns what stands there.
+    /// Like `head`, if that is a task at `position`. The two loads need not wait for each other.
+    #[inline(always)]
+    pub(super) fn head_at(&self, position: u64) -> Option<Front> {
+        let entry = self.entry(position);
+        let is_head = self.front.head.load(Relaxed) == position;
+        (is_head && entry.compare_to(position, self.mask()).is_eq())
+            .then_some(Front { position, entry })
+    }
+
+    /// Takes an entry that `head` of this segment has seen, unless another thread has taken it.
     #[inline]
-    pub(super) fn pop_if(&self, wanted: impl Fn(&Front) -> bool) -> Result<Popped<'_>, Head> {
-        let mut backoff = Backoff::starting_at(4);
-        loop {
-            let Front { position, entry } = match self.head() {
-                Head::Task(front) if wanted(&front) => front,
-                other => return Err(other),
-            };
-            let next = position.wrapping_add(1);
-            if self.front.head.compare_exchange(position, next, Relaxed, Relaxed).is_ok() {
-                let ahead = position.wrapping_add(PREFETCH_DISTANCE);
-                if self.front.tail_seen.load(Relaxed).wrapping_sub(ahead) as i64 > 0 {
-                    prefetch_for_write(self.slot(ahead));
-                }
-                return Ok(Popped(self.slot(entry.cell(self.mask()) as u64)));
-            }
-            backoff.pause();
+    pub(super) fn take(&self, Front { position, entry }: Front) -> Option<Popped<'_>> {
+        let next = position.wrapping_add(1);
+        self.front.head.compare_exchange(position, next, Relaxed, Relaxed).ok()?;
+        let ahead = position.wrapping_add(PREFETCH_DISTANCE);
+        if self.front.tail_seen.load(Relaxed).wrapping_sub(ahead) as i64 > 0 {
+            prefetch_for_write(self.slot(ahead));
         }
+        Some(Popped(self.slot(entry.cell(self.mask()) as u64)))
     }
 
     /// Lets pops fetch ahead, as far as the backlog reaches now.
@@ -257,6 +315,8 @@ impl Segment {
 
 impl Drop for Segment {
     fn drop(&mut self) {
-        while self.pop_if(|_| true).map(Popped::into_task).is_ok() {}
+        while let Head::Task(front) = self.head() {
+            drop(self.take(front).map(Popped::into_task));
+        }
     }
 }

@@ -47,6 +47,24 @@ impl Slot {
         free
     }
 
+    #[inline]
+    pub(super) fn is_free(&self) -> bool {
+        // Acquire: pairs with the store in `empty`.
+        self.vtable.load(Acquire).is_null()
+    }
+
+    /// Like `fill`, without a CAS.
+    ///
+    /// # Safety
+    ///
+    /// The caller must have seen that the cell `is_free`, and nobody else may be filling it.
+    #[inline(always)]
+    pub(super) unsafe fn fill_alone(&self, task: RawTask) {
+        self.vtable.store(ptr::from_ref(task.vtable()).cast_mut(), Relaxed);
+        // SAFETY: by the caller's promise, we are the owner.
+        self.storage.with_mut(|storage| unsafe { storage.write(task.into_storage()) });
+    }
+
     /// Moves the task out of the cell, and frees the cell.
     ///
     /// # Safety

@@ -1,6 +1,6 @@
 //! A task outside any pool.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
@@ -34,6 +34,11 @@ impl Task {
     #[inline]
     pub(crate) fn erase<J: Job>(job: J, expiry: Option<Moment>) -> RawTask {
         cast::<J, Self>(job).map_or_else(|job| RawTask::expiring(job, expiry), Self::into_raw)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_type<J: Job>() -> bool {
+        TypeId::of::<J>() == TypeId::of::<Self>()
     }
 
     /// If `job` is a task whose handle belongs to `pool`, returns a way to tell that handle.

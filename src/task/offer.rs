@@ -11,6 +11,7 @@ pub(crate) enum Spot {
     Unlisted,
     Lane {
         level: u8,
+        is_express: bool,
         segment: u32,
         position: u64,
     },

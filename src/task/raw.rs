@@ -127,7 +127,7 @@ impl RawTask {
     }
 
     #[inline]
-    pub(super) fn vtable(&self) -> &'static VTable {
+    pub(crate) fn vtable(&self) -> &'static VTable {
         self.vtable
     }
 

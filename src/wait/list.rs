@@ -86,7 +86,9 @@ impl WaitList {
 
     #[inline]
     pub(crate) fn has_sleepers(&self) -> bool {
-        self.blocks().any(|block| block.asleep.load(Relaxed) != 0)
+        let has_sleepers = |block: &Block| block.asleep.load(Relaxed) != 0;
+        has_sleepers(&self.first)
+            || self.first.next.get().is_some() && self.blocks().skip(1).any(has_sleepers)
     }
 
     pub(crate) fn sleepers(&self) -> usize {

@@ -94,6 +94,17 @@ impl Backoff {
         Self { pauses: if IS_MODEL { 0 } else { pauses } }
     }
 
+    /// Makes attempts, with a pause between them, until one gives an answer.
+    #[inline(always)]
+    pub(crate) fn retry<T>(mut self, mut attempt: impl FnMut() -> Option<T>) -> T {
+        loop {
+            match attempt() {
+                Some(answer) => return answer,
+                None => self.pause(),
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn pause(&mut self) {
         (0..self.pauses).for_each(|_| spin_loop());

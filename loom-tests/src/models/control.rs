@@ -22,7 +22,7 @@ fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
         assert!(ctl.begin_start(ctl.load()));
         ctl.end_start(true);
     }
-    Arc::new((ctl, Places::new(1)))
+    Arc::new((ctl, Places::new(1, 1)))
 }
 
 fn retire((ctl, places): &(Ctl, Places), floor: usize) -> bool {
@@ -106,24 +106,40 @@ fn the_state_only_advances() {
     });
 }
 
+fn take(places: &Places, limit: usize) -> bool {
+    places.take_up_to(1, limit).0 == 1
+}
+
+#[test]
+fn the_baton_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
+    with_preemptions(4, || {
+        let (places, work) = (Arc::new(Places::new(1, 1)), Plain::new());
+        let relay = move || places.take_up_to(1, 9).1.map(|_baton| work.add(1)).is_some();
+        let others = [spawn(relay.clone()), spawn(relay.clone())];
+        let held = [relay(), relay()].into_iter().chain(others.map(|other| other.join().unwrap()));
+        assert!(held.filter(|&held| held).count() > 0 && relay());
+    });
+}
+
 #[test]
 fn the_last_place_goes_to_exactly_one_submitter() {
     exhaustively(|| {
-        let places = Arc::new(Places::new(1));
-        assert!(places.take(2));
+        let places = Arc::new(Places::new(1, 1));
+        assert!(take(&places, 2));
         let other = places.clone();
-        let other = spawn(move || other.take(2));
-        assert_ne!(places.take(2), other.join().unwrap());
+        let other = spawn(move || take(&other, 2));
+        assert_ne!(take(&places, 2), other.join().unwrap());
     });
 }
 
 #[test]
 fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
-    let ways: [fn(&Places); 2] = [|places| places.complete(0), Places::release];
+    let ways: [fn(&Places); 3] =
+        [|places| places.complete(0), |places| places.complete(1), Places::release];
     for give_back in ways {
         exhaustively(move || {
-            let (places, work) = (Arc::new(Places::new(1)), Plain::new());
-            assert!(places.take(1));
+            let (places, work) = (Arc::new(Places::new(1, 1)), Plain::new());
+            assert!(take(&places, 1));
             let (worker, counter, done) = (places.clone(), places.clone(), work.clone());
             spawn(move || {
                 done.add(1);
@@ -141,11 +157,11 @@ fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
 #[test]
 fn a_task_that_submits_another_never_leaves_all_places_free() {
     exhaustively(|| {
-        let places = Arc::new(Places::new(1));
-        assert!(places.take(2));
+        let places = Arc::new(Places::new(1, 1));
+        assert!(take(&places, 2));
         let worker = places.clone();
         spawn(move || {
-            worker.take(2);
+            take(&worker, 2);
             worker.complete(0)
         });
         assert!(!places.are_all_free());

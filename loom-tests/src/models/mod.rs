@@ -6,6 +6,7 @@ mod harness;
 mod backlog;
 mod control;
 mod ring;
+mod tracks;
 mod waiting;
 
 // The whole pool, through its public API.

@@ -1,0 +1,118 @@
+//! The express ring beside the common one. In each model, one thread alone asks for vacancies.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::harness::{Log, Probe, exhaustively, spawn, with_preemptions};
+use crate::queue::ring::Bookmark;
+use crate::queue::tracks::Tracks;
+use crate::task::{Job, Offer, RawTask};
+
+fn tracks() -> Arc<Tracks> {
+    Arc::new(Tracks::with_room_for(2, false))
+}
+
+fn push(tracks: &Tracks, job: impl Job) {
+    assert!(tracks.push(&mut Offer::new(RawTask::new(job)), 0));
+}
+
+fn push_alone(tracks: &Tracks, job: impl Job) {
+    // SAFETY: each model calls this on one thread, and closes nothing.
+    match unsafe { tracks.vacancy(0) } {
+        Some(vacancy) => _ = vacancy.fill(RawTask::new(job)),
+        None => push(tracks, job),
+    }
+}
+
+fn run_one<'q>(tracks: &'q Tracks, bookmark: &mut Option<Bookmark<'q>>) -> bool {
+    let short_cut = bookmark.as_mut().and_then(|bookmark| tracks.pop_at(bookmark));
+    let popped = short_cut.or_else(|| tracks.pop(bookmark).ok());
+    popped.map(|popped| popped.into_task().run()).is_some()
+}
+
+fn drain(tracks: &Tracks) {
+    while run_one(tracks, &mut None) {}
+}
+
+#[test]
+fn an_express_task_crosses_with_its_submitters_writes() {
+    exhaustively(|| {
+        let (tracks, probe) = (tracks(), Probe::new());
+        let consumer = tracks.clone();
+        let consumer = spawn(move || run_one(&consumer, &mut None));
+        push_alone(&tracks, probe.task());
+        assert_ne!(consumer.join().unwrap(), run_one(&tracks, &mut None));
+        assert!(probe.ran());
+    });
+}
+
+#[test]
+fn one_producers_order_holds_by_whichever_rings_it_goes() {
+    for by_express in 0..16 {
+        with_preemptions(3, move || {
+            let (tracks, log) = (tracks(), Log::default());
+            let (producer, sent) = (tracks.clone(), log.clone());
+            let producer = spawn(move || {
+                for id in 0..4 {
+                    [push, push_alone][by_express >> id & 1](&producer, sent.task(id));
+                }
+            });
+            let mut bookmark = None;
+            (0..3).for_each(|_| _ = run_one(&tracks, &mut bookmark));
+            producer.join().unwrap();
+            while run_one(&tracks, &mut bookmark) {}
+            assert_eq!(log.events(), [0, 1, 2, 3]);
+        });
+    }
+}
+
+#[test]
+fn a_push_that_races_a_move_of_the_junction_is_not_overtaken_later() {
+    exhaustively(|| {
+        let (tracks, log) = (tracks(), Log::default());
+        push(&tracks, log.task(0));
+        let (other, task) = (tracks.clone(), log.task(1));
+        let other = spawn(move || push(&other, task));
+        push_alone(&tracks, || ());
+        other.join().unwrap();
+        push_alone(&tracks, log.task(2));
+        drain(&tracks);
+        assert_eq!(log.events(), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_slow_consumer_is_lapped_on_the_express_ring_until_that_can_grow_no_more() {
+    with_preemptions(3, || {
+        let (tracks, log) = (tracks(), Log::default());
+        push_alone(&tracks, log.task(0));
+        let slow = tracks.clone();
+        let slow = spawn(move || (0..2).for_each(|_| _ = run_one(&slow, &mut None)));
+        for id in 1..=7 {
+            push_alone(&tracks, log.task(id));
+            run_one(&tracks, &mut None);
+        }
+        slow.join().unwrap();
+        drain(&tracks);
+        assert!(log.sorted().into_iter().eq(0..=7));
+    });
+}
+
+#[test]
+fn a_late_mark_spares_the_express_task_that_reuses_the_slot() {
+    with_preemptions(4, || {
+        let (tracks, log) = (tracks(), Log::default());
+        // SAFETY: as in `push_alone`.
+        let spot = unsafe { tracks.vacancy(0) }.unwrap().fill(RawTask::new(|| ()));
+        push_alone(&tracks, || ());
+        let marker = tracks.clone();
+        let marker = spawn(move || marker.mark_dead(spot));
+        drain(&tracks);
+        push_alone(&tracks, log.task(1));
+        marker.join().unwrap();
+        assert!(tracks.pop_dead().is_none());
+        drain(&tracks);
+        assert_eq!(log.events(), [1]);
+    });
+}
