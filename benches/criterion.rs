@@ -1,6 +1,6 @@
 //! Every case under criterion, one contestant after another.
 
-#[allow(unused_imports, reason = "the race uses the rest")]
+#[allow(dead_code, unused_imports, reason = "the race uses the rest")]
 mod harness;
 
 use std::cell::LazyCell;
@@ -13,9 +13,9 @@ fn every_case(criterion: &mut Criterion) {
         let mut group = criterion.benchmark_group(case.name);
         group.sampling_mode(SamplingMode::Flat).sample_size(20);
         group.warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
-        for (name, setup) in &case.contestants {
-            let time = LazyCell::new(setup);
-            group.bench_function(*name, |bencher| bencher.iter_custom(&**time));
+        for contestant in &case.contestants {
+            let time = LazyCell::new(&contestant.setup);
+            group.bench_function(contestant.name, |bencher| bencher.iter_custom(&**time));
         }
     }
 }

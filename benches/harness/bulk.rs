@@ -7,14 +7,14 @@ use ctlpool::{Builder, Completions, Queue, ThreadPool};
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
-use super::case::{Case, in_batches, timed};
+use super::case::{Case, cores, in_batches, timed};
 use super::pools::{ChannelPool, Pool};
 use super::progress::{await_tasks, small_task};
 
 const TASKS: u64 = 50_000;
 
 fn ours() -> ThreadPool {
-    ThreadPool::fixed(2).unwrap()
+    ThreadPool::fixed(cores()).unwrap()
 }
 
 /// The results of `size` tasks, in the order in which they finish.
@@ -70,7 +70,7 @@ impl Call {
     fn enter<P: Pool>(self, case: Case, size: u64) -> Case {
         case.with(
             P::NAME,
-            || P::with_workers(2),
+            || P::with_workers(cores()),
             move |pool, tasks| in_batches(tasks, size, |size| self.on_peer(pool, size)),
         )
     }
@@ -86,7 +86,7 @@ impl Call {
 }
 
 fn runtime() -> Runtime {
-    tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).build().unwrap()
+    tokio::runtime::Builder::new_current_thread().max_blocking_threads(cores()).build().unwrap()
 }
 
 /// Shares the calls out among `callers` async tasks.
@@ -123,9 +123,10 @@ pub fn cases() -> Vec<Case> {
         cases.push(Call::Completions.case("completion order", size));
     }
     for callers in [1, 1000] {
-        let ours =
-            || (runtime(), Builder::fixed(2).queue(Queue::bounded(CAPACITY)).build().unwrap());
-        let theirs = || (runtime(), Arc::new(Semaphore::new(CAPACITY + 2)));
+        let ours = || {
+            (runtime(), Builder::fixed(cores()).queue(Queue::bounded(CAPACITY)).build().unwrap())
+        };
+        let theirs = || (runtime(), Arc::new(Semaphore::new(CAPACITY + cores())));
         let case =
             Case::new(format!("await room and result, {callers} on tokio"), 5_000)
                 .with("ctlpool", ours, move |(runtime, pool), calls| {

@@ -3,15 +3,24 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::progress::forget_threads;
+
 /// Builds a contestant. The result times a number of operations on it.
 pub type Setup = Box<dyn Fn() -> Box<dyn Fn(u64) -> Duration>>;
+
+pub struct Contestant {
+    pub name: &'static str,
+    /// Whether it is shown for scale, and is no peer: another language's pool, or a physical limit.
+    pub is_yardstick: bool,
+    pub setup: Setup,
+}
 
 pub struct Case {
     pub name: String,
     /// Enough operations for a steady figure.
     pub operations: u64,
     /// ctlpool comes first.
-    pub contestants: Vec<(&'static str, Setup)>,
+    pub contestants: Vec<Contestant>,
 }
 
 impl Case {
@@ -28,12 +37,31 @@ impl Case {
     ) -> Self {
         let warm_up = self.operations.div_ceil(4);
         let setup = move || -> Box<dyn Fn(u64) -> Duration> {
+            forget_threads();
             let subject = build();
             time(&subject, warm_up);
             Box::new(move |operations| time(&subject, operations))
         };
-        self.contestants.push((name, Box::new(setup)));
+        self.contestants.push(Contestant { name, is_yardstick: false, setup: Box::new(setup) });
         self
+    }
+
+    /// Says so of the last contestant.
+    #[allow(clippy::wrong_self_convention)]
+    pub fn as_yardstick(mut self) -> Self {
+        self.contestants.last_mut().unwrap().is_yardstick = true;
+        self
+    }
+}
+
+/// Every thread count follows this.
+pub fn cores() -> usize {
+    thread::available_parallelism().unwrap().get()
+}
+
+pub fn spin_until(end: Instant) {
+    while Instant::now() < end {
+        std::hint::spin_loop();
     }
 }
 

@@ -1,21 +1,29 @@
 //! The contestants and the cases, which criterion and the race share.
 
-mod basics;
 mod bulk;
 mod case;
+mod floods;
+mod jdk;
+pub mod latency;
+mod loads;
 #[cfg(feature = "overflow")]
 mod overflow;
-mod pools;
+pub mod pools;
 mod progress;
 mod queues;
+mod saturation;
 mod scopes;
 mod timers;
 
-pub use case::{Case, Setup, median};
+pub use case::{Case, cores, median};
+pub use progress::forget_threads;
 
 pub fn all_cases() -> Vec<Case> {
     let groups = [
-        basics::cases,
+        floods::cases,
+        latency::cases,
+        loads::cases,
+        saturation::cases,
         queues::cases,
         bulk::cases,
         scopes::cases,

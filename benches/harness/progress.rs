@@ -9,14 +9,13 @@ use crossbeam_utils::CachePadded;
 /// More than the threads of any one pool, which get consecutive counts.
 const THREADS: usize = 1024;
 
+static NEXT_COUNT: AtomicUsize = AtomicUsize::new(0);
+
 static FINISHED: [CachePadded<AtomicU64>; THREADS] =
     [const { CachePadded::new(AtomicU64::new(0)) }; THREADS];
 
 thread_local! {
-    static OWN_COUNT: &'static AtomicU64 = {
-        static NEXT: AtomicUsize = AtomicUsize::new(0);
-        &FINISHED[NEXT.fetch_add(1, Relaxed) % THREADS]
-    };
+    static OWN_COUNT: &'static AtomicU64 = &FINISHED[NEXT_COUNT.fetch_add(1, Relaxed) % THREADS];
 }
 
 #[inline]
@@ -31,8 +30,14 @@ pub fn small_task(id: u64) -> impl FnOnce() + Send + 'static {
     }
 }
 
+/// Keeps `total` short. The caller has the first count, and no other thread may use its own again.
+pub fn forget_threads() {
+    OWN_COUNT.with(|_| NEXT_COUNT.store(1, Relaxed));
+    FINISHED.iter().for_each(|count| count.store(0, Relaxed));
+}
+
 fn total() -> u64 {
-    FINISHED.iter().map(|count| count.load(Acquire)).sum()
+    FINISHED.iter().take(NEXT_COUNT.load(Relaxed)).map(|count| count.load(Acquire)).sum()
 }
 
 /// Calls `submit`, and waits until `tasks` more have finished.

@@ -9,11 +9,9 @@ use std::time::{Duration, Instant};
 
 use ctlpool::{Builder, Queue, ThreadPool};
 
-use super::case::{Case, in_batches, timed};
-use super::pools::{ChannelPool, Pool};
+use super::case::{Case, cores, in_batches, timed};
+use super::pools::{Boxed, ChannelPool, Pool};
 use super::progress::{await_tasks, small_task};
-
-type Boxed = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct Backlog {
@@ -26,7 +24,7 @@ struct Backlog {
     closed: bool,
 }
 
-/// Two threads on a binary heap behind a mutex.
+/// Threads on a binary heap behind a mutex.
 struct HeapPool(Arc<(Mutex<Backlog>, Condvar)>, Vec<JoinHandle<()>>);
 
 impl HeapPool {
@@ -37,7 +35,7 @@ impl HeapPool {
                 std::iter::from_fn(|| Self::next(&shared)).for_each(|task| task())
             })
         };
-        Self(shared.clone(), [shared.clone(), shared].map(start).into())
+        Self(shared.clone(), (0..cores()).map(|_| start(shared.clone())).collect())
     }
 
     fn next((backlog, arrived): &(Mutex<Backlog>, Condvar)) -> Option<Boxed> {
@@ -77,7 +75,7 @@ impl Drop for HeapPool {
 }
 
 fn with_queue(queue: Queue) -> impl Fn() -> ThreadPool {
-    move || Builder::fixed(2).queue(queue.clone()).build().unwrap()
+    move || Builder::fixed(cores()).queue(queue.clone()).build().unwrap()
 }
 
 /// Bursts of `size` tasks with random keys below `keys`, each burst waited for.
@@ -124,12 +122,12 @@ pub fn cases() -> Vec<Case> {
             Case::new(format!("expiry, bursts of {size}"), TASKS)
                 .with(
                     "ctlpool",
-                    || Builder::fixed(2).expires_in(PATIENT).build().unwrap(),
+                    || Builder::fixed(cores()).expires_in(PATIENT).build().unwrap(),
                     move |pool, tasks| bursts(tasks, size, 1, |id| pool.execute(small_task(id))),
                 )
                 .with(
                     ChannelPool::NAME,
-                    || ChannelPool::with_workers(2),
+                    || ChannelPool::with_workers(cores()),
                     move |pool, tasks| {
                         bursts(tasks, size, 1, |id| {
                             let expiry = Instant::now() + PATIENT;

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 
-use super::case::{Case, in_batches};
+use super::case::{Case, cores, in_batches};
 use super::pools::Pool;
 
 /// The two scopes have the same shape, but no trait in common.
@@ -42,11 +42,11 @@ pub fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
     for (shape, ours, theirs) in shapes {
         for size in [16, 200_000] {
-            let rayon = || rayon::ThreadPool::with_workers(2);
+            let rayon = || rayon::ThreadPool::with_workers(cores());
             let case = Case::new(format!("scope, {shape} of {size}"), 200_000.min(size * 2_000))
                 .with(
                     "ctlpool",
-                    || ctlpool::ThreadPool::with_workers(2),
+                    || ctlpool::ThreadPool::with_workers(cores()),
                     move |pool, tasks| {
                         in_batches(tasks, size, |size| pool.scope(|scope| ours(scope, size)))
                     },

@@ -88,6 +88,8 @@ impl Shared {
     fn close<R>(&self, state: RunState, drain: impl FnOnce() -> R) -> R {
         let drained = self.roster.while_closing(|| {
             self.ctl.advance_to(state);
+            // Only threads wait here, so no user code runs.
+            self.waiters.room.wake_all();
             // Waits out a compaction, which has a task in hand. No other will begin.
             drop(lock(&self.compaction));
             self.await_baton();

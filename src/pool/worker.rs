@@ -116,10 +116,11 @@ impl Worker {
             }
             match pool.queue.pop(&mut bookmark) {
                 Ok(taken) => {
+                    let task = taken.into_task();
                     idler.note_task();
                     pool.sweep_for_waiters();
                     self.pay_signal();
-                    self.run(taken.into_task());
+                    self.run(task);
                 }
                 Err(NoTask::Empty) => {
                     self.signal_free();
@@ -148,10 +149,15 @@ impl Worker {
         self.pay_signal();
     }
 
-    #[inline]
-    fn complete_place(&self) {
+    /// The signal is not put off if user code may come first, which could wait for that submitter.
+    #[inline(always)]
+    fn complete_place(&self, user_code_follows: bool) {
         self.pool.0.places.complete(self.index);
         self.owes_signal.set(true);
+        if user_code_follows {
+            fence(SeqCst);
+            self.pay_signal();
+        }
     }
 
     #[inline(always)]
@@ -171,7 +177,7 @@ impl Worker {
     fn run_plain(&self, task: &mut RawTask) {
         let pool = &*self.pool.0;
         match self.between_hooks(|| catch(|| task.run())) {
-            None => self.complete_place(),
+            None => self.complete_place(pool.queue.has_keys()),
             Some(panic) => {
                 pool.count(Failure::Panicked);
                 pool.report(panic);
@@ -186,10 +192,7 @@ impl Worker {
         match promise.claim() {
             Ok(mut claim) => {
                 if self.run_claimed(&mut claim) {
-                    self.complete_place();
-                    // Not put off, since a waker or a destructor may wait for that submitter.
-                    fence(SeqCst);
-                    self.pay_signal();
+                    self.complete_place(true);
                 } else {
                     pool.release_place();
                 }

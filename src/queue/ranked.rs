@@ -65,6 +65,12 @@ impl TaskQueue {
         iter::once(&self.base).chain(self.ahead.as_ref().map_or(&[][..], |ahead| &ahead.lanes))
     }
 
+    #[inline]
+    pub(crate) fn has_keys(&self) -> bool {
+        self.keyed().is_some()
+    }
+
+    #[inline]
     fn keyed(&self) -> Option<&Keyed> {
         self.ahead.as_ref()?.keyed.as_ref()
     }

@@ -175,7 +175,7 @@ impl Ring {
         }
     }
 
-    /// Room for a task, unless that would mean growing a segment of `largest` slots.
+    /// Room for a task, unless the next cell is in use and the segment has `largest` slots.
     ///
     /// # Safety
     ///
@@ -195,7 +195,10 @@ impl Ring {
 
     #[cold]
     fn grow_alone<'ring>(&'ring self, link: &'ring Link, largest: usize) -> Option<&'ring Link> {
-        (link.segment.len() < largest).then(|| link.grow()).map(|_| self.advance(&self.back, link))
+        // A cell that a slow consumer still holds is no reason to grow.
+        (link.segment.len() < largest && link.segment.is_a_lap_long())
+            .then(|| link.grow())
+            .map(|_| self.advance(&self.back, link))
     }
 
     /// Refuses all further pushes. The tasks in the ring can still be popped. Ends with a fence.

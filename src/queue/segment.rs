@@ -233,6 +233,10 @@ impl Segment {
         slot.is_free().then_some(Tail { segment: self, slot, position })
     }
 
+    pub(super) fn is_a_lap_long(&self) -> bool {
+        self.hints.tail.load(Relaxed).wrapping_sub(self.front.head.load(Relaxed)) > self.mask()
+    }
+
     #[inline]
     fn note_push(&self, position: u64, cell: u64) {
         prefetch_for_write(self.slot(cell.wrapping_add(PREFETCH_DISTANCE)));

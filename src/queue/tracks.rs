@@ -13,7 +13,7 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
@@ -89,8 +89,8 @@ impl Tracks {
             self.is_past_junction.swap(0, Relaxed);
             // Pairs with the fence in `push`.
             fence_after_rmw();
-            // The express push that follows publishes it.
-            self.junction.store(self.common.tail_milestone(), Relaxed);
+            // Release: pairs with `elder`, for the common tasks before it.
+            self.junction.store(self.common.tail_milestone(), Release);
         }
         self.detours.store(if is_clear { 0 } else { detours + 1 }, Relaxed);
         is_clear
@@ -126,7 +126,8 @@ impl Tracks {
     /// A common task that goes before an express one that has just been seen.
     #[inline(always)]
     fn elder(&self) -> Option<First<'_>> {
-        let junction = self.may_have_elders().then(|| self.junction.load(Relaxed))?;
+        // Acquire: pairs with `move_junction`.
+        let junction = self.may_have_elders().then(|| self.junction.load(Acquire))?;
         let elder = self.common.first().ok().filter(|first| first.milestone() < junction);
         if elder.is_none() {
             self.passed.store(junction, Relaxed);

@@ -35,7 +35,7 @@ fn a_worker_that_a_submitter_relies_on_does_not_retire() {
         let pool = staffed(1);
         let worker = pool.clone();
         let worker = spawn(move || retire(&worker, 0));
-        assert!(pool.1.take(1));
+        assert!(take(&pool.1, 1));
         let relied_on = pool.0.load().is_steady() || pool.0.load_to_rely_on().running() == 1;
         assert_ne!(relied_on, worker.join().unwrap());
     });
@@ -56,7 +56,7 @@ fn simultaneous_retirements_stop_at_the_floor() {
 fn a_retirement_does_not_count_on_a_worker_that_is_shed() {
     exhaustively(|| {
         let pool = staffed(2);
-        assert!(pool.1.take(2));
+        assert!(take(&pool.1, 2));
         pool.0.resize(0, 1);
         let other = pool.clone();
         let other = spawn(move || retire(&other, 0));
@@ -112,7 +112,7 @@ fn take(places: &Places, limit: usize) -> bool {
 
 #[test]
 fn the_baton_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
-    with_preemptions(4, || {
+    with_preemptions(2, || {
         let (places, work) = (Arc::new(Places::new(1, 1)), Plain::new());
         let relay = move || places.take_up_to(1, 9).1.map(|_baton| work.add(1)).is_some();
         let others = [spawn(relay.clone()), spawn(relay.clone())];

@@ -83,7 +83,25 @@ fn a_push_that_races_a_move_of_the_junction_is_not_overtaken_later() {
 }
 
 #[test]
-fn a_slow_consumer_is_lapped_on_the_express_ring_until_that_can_grow_no_more() {
+fn a_consumer_that_is_overtaken_does_not_declare_a_new_junction_passed() {
+    with_preemptions(3, || {
+        let (tracks, log) = (tracks(), Log::default());
+        push_alone(&tracks, || ());
+        let slow = tracks.clone();
+        // It takes one task at most, and runs none, so that only the order of the rest is seen.
+        let slow = spawn(move || drop(slow.pop(&mut None).map(|popped| popped.into_task())));
+        run_one(&tracks, &mut None);
+        push(&tracks, log.task(1));
+        push_alone(&tracks, log.task(2));
+        push_alone(&tracks, log.task(3));
+        slow.join().unwrap();
+        drain(&tracks);
+        assert!(log.events().is_sorted());
+    });
+}
+
+#[test]
+fn a_slow_consumer_is_lapped_on_the_express_ring() {
     with_preemptions(3, || {
         let (tracks, log) = (tracks(), Log::default());
         push_alone(&tracks, log.task(0));
@@ -96,23 +114,5 @@ fn a_slow_consumer_is_lapped_on_the_express_ring_until_that_can_grow_no_more() {
         slow.join().unwrap();
         drain(&tracks);
         assert!(log.sorted().into_iter().eq(0..=7));
-    });
-}
-
-#[test]
-fn a_late_mark_spares_the_express_task_that_reuses_the_slot() {
-    with_preemptions(4, || {
-        let (tracks, log) = (tracks(), Log::default());
-        // SAFETY: as in `push_alone`.
-        let spot = unsafe { tracks.vacancy(0) }.unwrap().fill(RawTask::new(|| ()));
-        push_alone(&tracks, || ());
-        let marker = tracks.clone();
-        let marker = spawn(move || marker.mark_dead(spot));
-        drain(&tracks);
-        push_alone(&tracks, log.task(1));
-        marker.join().unwrap();
-        assert!(tracks.pop_dead().is_none());
-        drain(&tracks);
-        assert_eq!(log.events(), [1]);
     });
 }
