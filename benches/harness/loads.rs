@@ -6,7 +6,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ctlpool::{Builder, ThreadPool};
-use executors::crossbeam_channel_pool;
 
 use super::case::{Case, cores, in_batches, spin_until, timed};
 use super::floods::{Flood, flood};
@@ -133,7 +132,7 @@ pub fn cases() -> Vec<Case> {
             400 / workers as u64 + 1,
         );
         let case = enter_lives::<ChannelPool>(enter_lives::<ThreadPool>(case, workers), workers);
-        cases.push(enter_lives::<crossbeam_channel_pool::ThreadPool>(case, workers));
+        cases.push(enter_lives::<tokio::runtime::Runtime>(case, workers));
     }
     cases
 }

@@ -24,8 +24,8 @@ fn visit_peers(visitor: &mut impl Visitor) {
     visitor.visit::<rayon::ThreadPool>();
     visitor.visit::<tokio::runtime::Runtime>();
     visitor.visit::<rusty_pool::ThreadPool>();
-    visitor.visit::<crossbeam_channel_pool::ThreadPool>();
-    visitor.visit::<crossbeam_workstealing_pool::ThreadPool<DynParker>>();
+    visitor.visit::<Executors<crossbeam_channel_pool::ThreadPool>>();
+    visitor.visit::<Executors<crossbeam_workstealing_pool::ThreadPool<DynParker>>>();
     visitor.visit::<ChannelPool>();
 }
 
@@ -157,27 +157,36 @@ impl Pool for rusty_pool::ThreadPool {
     }
 }
 
-impl Pool for crossbeam_channel_pool::ThreadPool {
-    const NAME: &str = "executors (channel)";
+/// The workers of these pools panic if the pool is dropped without a shutdown.
+struct Executors<E: Executor>(E);
 
-    fn with_workers(workers: usize) -> Self {
-        Self::new(workers)
-    }
-
-    fn execute(&self, task: impl FnOnce() + Send + 'static) {
-        Executor::execute(self, task);
+impl<E: Executor> Drop for Executors<E> {
+    fn drop(&mut self) {
+        self.0.shutdown_borrowed().unwrap();
     }
 }
 
-impl Pool for crossbeam_workstealing_pool::ThreadPool<DynParker> {
-    const NAME: &str = "executors (stealing)";
+impl Pool for Executors<crossbeam_channel_pool::ThreadPool> {
+    const NAME: &str = "executors (channel)";
 
     fn with_workers(workers: usize) -> Self {
-        crossbeam_workstealing_pool::pool_with_auto_parker(workers)
+        Self(crossbeam_channel_pool::ThreadPool::new(workers))
     }
 
     fn execute(&self, task: impl FnOnce() + Send + 'static) {
-        Executor::execute(self, task);
+        self.0.execute(task);
+    }
+}
+
+impl Pool for Executors<crossbeam_workstealing_pool::ThreadPool<DynParker>> {
+    const NAME: &str = "executors (stealing)";
+
+    fn with_workers(workers: usize) -> Self {
+        Self(crossbeam_workstealing_pool::pool_with_auto_parker(workers))
+    }
+
+    fn execute(&self, task: impl FnOnce() + Send + 'static) {
+        self.0.execute(task);
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::thread;
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
@@ -44,7 +45,11 @@ fn total() -> u64 {
 pub fn await_tasks(tasks: u64, submit: impl FnOnce()) {
     let goal = total() + tasks;
     submit();
+    // A long wait must leave its core to the workers.
+    let mut yields = 0..2000;
     while total() < goal {
-        thread::yield_now();
+        yields
+            .next()
+            .map_or_else(|| thread::sleep(Duration::from_micros(50)), |_| thread::yield_now());
     }
 }

@@ -3,6 +3,8 @@
 //! The distance between two virtual CPUs can change from one second to the next, so only figures
 //! from one round are compared.
 
+use std::env;
+
 use crate::harness::{Case, median};
 
 const ROUNDS: usize = 11;
@@ -33,13 +35,14 @@ impl Standings {
                               |---|--:|---|--:|--:|---|";
 
     pub fn of(case: &Case) -> Self {
+        let rounds = env::var("ROUNDS").map_or(ROUNDS, |rounds| rounds.parse().unwrap());
         let all = case.contestants.iter().map(|entry| Standing {
             name: entry.name,
             is_yardstick: entry.is_yardstick,
             nanos: Vec::new(),
         });
         let mut standings = Self { case: case.name.clone(), all: all.collect() };
-        for round in 0..ROUNDS {
+        for round in 0..rounds {
             for (index, contestant) in case.contestants.iter().enumerate() {
                 if round < HEATS || !standings.is_outclassed(index) {
                     let time = (contestant.setup)()(case.operations);

@@ -111,6 +111,10 @@ impl PoolHandle {
         }
         // A task that ran on this thread could not be cancelled at the limit.
         let may_run = budget.is_endless();
+        if let Some(last) = batch.0.last().filter(|_| !self.needs_this_thread()) {
+            // To watch each task in turn would take its cache line from the worker that runs it.
+            last.wait(budget.left(), false);
+        }
         let finished = batch.0.iter().take_while(|task| task.wait(budget.left(), may_run)).count();
         batch.0[finished..].iter().for_each(|task| _ = task.cancel());
         let unsubmitted = (0..never_submitted).map(|_| Err(TaskError::Cancelled));

@@ -81,12 +81,15 @@ impl Shared {
     }
 
     /// Buries the dead entries at the head. Returns whether there were any.
-    #[inline(never)]
+    #[inline]
     pub(super) fn sweep_dead_entries(&self) -> bool {
+        self.dead_entries.load(Relaxed) > 0 && self.sweep()
+    }
+
+    #[inline(never)]
+    fn sweep(&self) -> bool {
         let mut swept = false;
-        while self.dead_entries.load(Relaxed) > 0
-            && let Some(dead) = self.queue.pop_dead()
-        {
+        while let Some(dead) = self.queue.pop_dead() {
             let alive = self.bury_if_dead(dead);
             debug_assert!(alive.is_none());
             swept = true;

@@ -13,7 +13,7 @@ const MOST_THRESHOLD: u32 = 8192;
 /// How long a worker leaves a flooding producer alone.
 const PAUSE: Duration = Duration::from_micros(4);
 /// The fewest tasks that such a pause must bring.
-const WORTH_A_PAUSE: u32 = 16;
+const WORTH_A_PAUSE: u32 = 32;
 /// How often a worker on a streak looks how far the backlog reaches.
 const SURVEY_EVERY: u32 = 128;
 
@@ -43,8 +43,12 @@ impl FloodGauge {
     }
 
     /// For a worker that has found the queue empty: how long to stand back, if this is a flood.
-    pub(super) fn pause(&mut self) -> Option<Duration> {
-        let flood = self.streak >= if self.paused { WORTH_A_PAUSE } else { self.threshold };
+    /// A flood is still `flowing` after a pause, whereas a sender that awaits its batch has stopped.
+    pub(super) fn pause(&mut self, flowing: impl FnOnce() -> bool) -> Option<Duration> {
+        let flood = match self.paused {
+            true => self.streak >= WORTH_A_PAUSE && flowing(),
+            false => self.streak >= self.threshold,
+        };
         if self.paused {
             // A producer that waits for each task in turn also makes streaks.
             self.threshold =

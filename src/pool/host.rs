@@ -1,6 +1,6 @@
 //! Tasks that leave the pool without a worker's run: cancelled, joined, expired or evicted.
 
-use std::sync::Arc;
+use smol_str::SmolStr;
 
 use super::shared::Shared;
 use super::worker;
@@ -13,7 +13,7 @@ impl Host for Shared {
         self.settings.id.0
     }
 
-    fn name(&self) -> &Arc<str> {
+    fn name(&self) -> &SmolStr {
         &self.settings.name
     }
 

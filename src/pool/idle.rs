@@ -29,6 +29,8 @@ pub(super) struct Idler<'pool> {
     idling: Idling,
     version: u64,
     flood: FloodGauge,
+    /// The intake when the last pause for a flood ended.
+    mark_at_pause: u64,
     /// How long `Adaptive` will spin next time.
     spin: Duration,
     /// Time spent idle since the pool last needed this worker.
@@ -53,6 +55,7 @@ impl<'pool> Idler<'pool> {
             version: pool.config.version(),
             idling: pool.config.read(Config::idling),
             flood: FloodGauge::new(),
+            mark_at_pause: 0,
             spin: SHORTEST_SPIN,
             unneeded_for: Duration::ZERO,
             last_wait: None,
@@ -114,8 +117,13 @@ impl<'pool> Idler<'pool> {
     pub(super) fn wait(&mut self) {
         let settings = self.idling;
         let spins = matches!(settings.idle, Idle::Adaptive | Idle::Spin);
-        if spins && let Some(pause) = self.flood.pause() {
-            return self.pool.spinner().stand_back(pause);
+        let places = &self.pool.places;
+        if spins
+            && let Some(pause) = self.flood.pause(|| places.intake_mark() != self.mark_at_pause)
+        {
+            self.pool.spinner().stand_back(pause);
+            self.mark_at_pause = places.intake_mark();
+            return;
         }
 
         self.pool.signal_refill();

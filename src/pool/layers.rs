@@ -96,19 +96,19 @@ impl PoolHandle {
     }
 
     /// Counts a refusal, and describes it.
-    #[cold]
+    #[inline]
     pub(crate) fn refusal(&self, reason: RejectReason) -> SubmitError {
         let pool = &*self.0;
         pool.tallies.rejected.add_one();
-        let ctl = pool.ctl.load();
+        let (ctl, (unfinished, completed)) = (pool.ctl.load(), pool.places.held_and_completed());
         SubmitError {
             pool_name: pool.settings.name.clone(),
             reason,
             by_scheduler: false,
             state: ctl.state(),
             threads: ctl.running() as u16,
-            unfinished: pool.places.held(),
-            completed: pool.completed(),
+            unfinished,
+            completed: completed + pool.tallies.completed_inline.get(),
         }
     }
 }

@@ -134,6 +134,7 @@ impl Places {
         fence_after_rmw();
     }
 
+    #[inline]
     pub(super) fn completed(&self) -> u64 {
         // Acquire: pairs with `complete`, for all that the task did, the places it took included.
         let counts = self.completed_by.iter().chain([&self.completed_by_others]);
@@ -141,8 +142,13 @@ impl Places {
     }
 
     fn given(&self) -> u64 {
+        self.given_with(self.completed())
+    }
+
+    #[inline]
+    fn given_with(&self, completed: u64) -> u64 {
         // Acquire: as in `completed`.
-        self.completed().wrapping_add(self.released.load(Acquire))
+        completed.wrapping_add(self.released.load(Acquire))
     }
 
     /// The places held, or any number that is too high but below `count`.
@@ -174,8 +180,18 @@ impl Places {
 
     /// No more than the number of places that were held at some moment of the call.
     pub(super) fn held(&self) -> usize {
-        let taken = self.intake.taken.load(Relaxed);
-        held(taken, self.given())
+        self.held_and_completed().0
+    }
+
+    #[inline]
+    pub(super) fn held_and_completed(&self) -> (usize, u64) {
+        let (taken, completed) = (self.intake.taken.load(Relaxed), self.completed());
+        (held(taken, self.given_with(completed)), completed)
+    }
+
+    /// A number that changes whenever a place is taken.
+    pub(super) fn intake_mark(&self) -> u64 {
+        self.intake.taken.load(Relaxed)
     }
 
     /// Whether no place was held, at some moment of the call.

@@ -96,12 +96,25 @@ pub(super) enum Route<'pool> {
 
 impl PoolHandle {
     /// The first half of a policy, which needs no task. So a refused task is never touched.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn route(&self, policy: Option<&WhenFull>) -> Result<Route<'_>, RejectReason> {
-        match policy
-            .cloned()
-            .unwrap_or_else(|| self.0.config.read(|config| config.when_full.clone()))
-        {
+        match policy.or_else(|| self.0.limits.plain_policy()) {
+            Some(policy) => self.route_by(policy),
+            None => self.route_by_config(),
+        }
+    }
+
+    #[inline(never)]
+    fn route_by_config(&self) -> Result<Route<'_>, RejectReason> {
+        match self.0.config.read(|config| config.when_full.clone()) {
+            WhenFull::Custom(policy) => Ok(Route::Custom(policy)),
+            other => self.route_by(&other),
+        }
+    }
+
+    #[inline(always)]
+    fn route_by(&self, policy: &WhenFull) -> Result<Route<'_>, RejectReason> {
+        match policy {
             WhenFull::Reject => Err(Full),
             WhenFull::CallerRuns => Ok(Route::Caller),
             WhenFull::Discard => Ok(Route::Nowhere),
@@ -109,8 +122,8 @@ impl PoolHandle {
                 self.take_place(OVERDRAFT).map(|_baton| Route::PoolInPlaceOfOldest)
             }
             WhenFull::Wait => self.wait_for_place(Duration::MAX).map(Route::Pool),
-            WhenFull::WaitFor(limit) => self.wait_for_place(limit).map(Route::Pool),
-            WhenFull::Custom(policy) => Ok(Route::Custom(policy)),
+            WhenFull::WaitFor(limit) => self.wait_for_place(*limit).map(Route::Pool),
+            WhenFull::Custom(policy) => Ok(Route::Custom(policy.clone())),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::error::Error;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
+
+use smol_str::SmolStr;
 
 use super::ctl::RunState;
 
@@ -31,7 +33,7 @@ impl fmt::Display for RejectReason {
 /// A refusal without its task: the reason, and the pool as it was at the time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SubmitError {
-    pub(super) pool_name: Arc<str>,
+    pub(super) pool_name: SmolStr,
     pub(super) reason: RejectReason,
     pub(super) by_scheduler: bool,
     pub(super) state: RunState,

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use smol_str::SmolStr;
+
 use super::config::Config;
 use super::ctl::{Ctl, RunState};
 use super::hooks::Hooks;
@@ -33,7 +35,8 @@ pub struct PoolHandle(pub(super) Arc<Shared>);
 /// What is fixed for a pool's life.
 pub(super) struct Settings {
     pub(super) id: PoolId,
-    pub(super) name: Arc<str>,
+    /// Each refusal has a copy, which for a short name costs no atomic count.
+    pub(super) name: SmolStr,
     pub(super) growth: Growth,
     pub(super) expires_in: Option<Duration>,
     pub(super) stack_size: Option<usize>,

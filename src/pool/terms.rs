@@ -56,6 +56,7 @@ impl Terms<'_> {
         self.follow::<J, R>(job, key, route)
     }
 
+    #[inline(always)]
     pub(super) fn follow<J: Job, R: Reply<J>>(
         self,
         job: J,

@@ -92,7 +92,7 @@ impl Worker {
             pool.guard(|| on_start(self.index));
         }
         match first_task {
-            Some(task) => self.run(task),
+            Some(mut task) => self.run(&mut task),
             None => self.member.set_busy(false),
         }
         self.serve(Idler::new(pool, seat));
@@ -116,11 +116,11 @@ impl Worker {
             }
             match pool.queue.pop(&mut bookmark) {
                 Ok(taken) => {
-                    let task = taken.into_task();
+                    let mut task = taken.into_task();
                     idler.note_task();
                     pool.sweep_for_waiters();
                     self.pay_signal();
-                    self.run(task);
+                    self.run(&mut task);
                 }
                 Err(NoTask::Empty) => {
                     self.signal_free();
@@ -160,15 +160,16 @@ impl Worker {
         }
     }
 
+    /// Taking the task by value would cost a copy, and a stall after it.
     #[inline(always)]
-    fn run(&self, mut task: RawTask) {
+    fn run(&self, task: &mut RawTask) {
         self.member.set_busy(true);
         if task.has_expired() {
-            self.pool.0.expire(task);
+            self.pool.0.expire(task.take());
         } else if let Some(promise) = task.promise() {
             self.run_promised(promise);
         } else {
-            self.run_plain(&mut task);
+            self.run_plain(task);
         }
         self.member.set_busy(false);
     }

@@ -24,7 +24,7 @@ use crate::task::{Offer, RawTask};
 const FIRST_POSITION: u64 = u64::MAX - 1;
 
 /// How many slots ahead a thread fetches, so that it does not wait for another core.
-const PREFETCH_DISTANCE: u64 = 16;
+const PREFETCH_DISTANCE: u64 = 32;
 
 /// Why a push failed.
 pub(super) enum Blocked {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use smol_str::SmolStr;
+
 use super::heap::{Heap, Ticket};
 use crate::pool::PoolHandle;
 use crate::sync::thread::JoinHandle;
@@ -165,7 +167,7 @@ impl Host for Timers {
         self.pool.host().id()
     }
 
-    fn name(&self) -> &Arc<str> {
+    fn name(&self) -> &SmolStr {
         self.pool.host().name()
     }
 

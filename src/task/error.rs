@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::error::Error;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
+
+use smol_str::SmolStr;
 
 use crate::unwind::{Payload, message_of};
 
@@ -62,7 +64,7 @@ impl Error for TaskError {}
 pub struct Panic(Box<Caught>);
 
 struct Caught {
-    pool_name: Arc<str>,
+    pool_name: SmolStr,
     message: Option<String>,
     // Never locked: the mutex only makes the payload `Sync`, as errors should be.
     payload: Mutex<Payload>,
@@ -70,7 +72,7 @@ struct Caught {
 
 impl Panic {
     #[cold]
-    pub(crate) fn new(pool_name: &Arc<str>, payload: Payload) -> Self {
+    pub(crate) fn new(pool_name: &SmolStr, payload: Payload) -> Self {
         let message = message_of(&payload).map(str::to_owned);
         Self(Box::new(Caught { pool_name: pool_name.clone(), message, payload: payload.into() }))
     }

@@ -1,6 +1,6 @@
 //! What a task needs from the pool that it was given to.
 
-use std::sync::Arc;
+use smol_str::SmolStr;
 
 use super::{Claim, Failure, Panic, RawTask, Receipt, Spot, TaskError, Verdict};
 use crate::unwind::{Payload, catch};
@@ -10,7 +10,7 @@ pub(crate) trait Host: Send + Sync {
     /// Unique in the process.
     fn id(&self) -> u64;
 
-    fn name(&self) -> &Arc<str>;
+    fn name(&self) -> &SmolStr;
 
     fn spinner(&self) -> Spinner;
 

@@ -54,6 +54,10 @@ impl Task {
     }
 
     pub(crate) fn into_raw(mut self) -> RawTask {
+        self.take_raw()
+    }
+
+    fn take_raw(&mut self) -> RawTask {
         self.raw.take().expect("a task is taken apart once")
     }
 
@@ -61,18 +65,20 @@ impl Task {
         self.raw.as_ref()?.promise()
     }
 
-    fn downcast_plain<J: Job>(self) -> Result<J, Self> {
-        let origin = self.origin.clone();
-        self.into_raw().downcast().map_err(|other| Self::new(other, origin))
+    fn downcast_plain<J: Job>(mut self) -> Result<J, Self> {
+        self.take_raw().downcast().map_err(|other| {
+            self.raw = Some(other);
+            self
+        })
     }
 
     /// Runs the task on this thread, unless it has been cancelled.
     ///
     /// A panic goes to the task's handle, or else to the `on_panic` hook of the pool that the task
     /// came from.
-    pub fn run(self) {
-        let origin = self.origin.clone();
-        origin.run_outside(self.into_raw());
+    pub fn run(mut self) {
+        let raw = self.take_raw();
+        self.origin.run_outside(raw);
     }
 
     /// Whether the task came from `submit`, and so was given a [`TaskHandle`](crate::TaskHandle).

@@ -96,6 +96,11 @@ impl RawTask {
         }
     }
 
+    /// Leaves a job that does nothing.
+    pub(crate) fn take(&mut self) -> Self {
+        mem::replace(self, Self::new(Spent))
+    }
+
     /// Runs the job, and leaves one that does nothing. Taking `self` would cost a copy.
     #[inline(always)]
     pub(crate) fn run(&mut self) {
