@@ -1,8 +1,10 @@
 //! What the pool asks of the processor and of the OS scheduler.
 
+use std::io;
 use std::num::NonZero;
 
 /// The CPUs that a thread may run on.
+#[derive(Clone)]
 pub(crate) struct Cpus {
     count: usize,
     #[cfg(target_os = "linux")]
@@ -16,6 +18,38 @@ impl Cpus {
             #[cfg(target_os = "linux")]
             mask: rustix::thread::sched_getaffinity(None).ok(),
         }
+    }
+
+    /// Tries the CPUs out on a thread of its own: Linux leaves out any that it will not give.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn exactly(list: &[usize]) -> io::Result<Self> {
+        use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+        let mut mask = CpuSet::new();
+        list.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| mask.set(cpu));
+        let try_out = move || sched_setaffinity(None, &mask).and_then(|()| sched_getaffinity(None));
+        let granted = std::thread::Builder::new().spawn(try_out)?.join().ok().and_then(Result::ok);
+        let is_granted =
+            |cpu: usize| cpu < CpuSet::MAX_CPU && granted.is_some_and(|set| set.is_set(cpu));
+        match list.iter().find(|&&cpu| !is_granted(cpu)) {
+            Some(cpu) => Err(io::Error::other(format!("CPU {cpu} is not available"))),
+            None => Ok(Self { count: list.len(), mask: Some(mask) }),
+        }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn exactly(_list: &[usize]) -> io::Result<Self> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux is supported"))
+    }
+
+    /// The same CPUs, with a count of all that the pool and its builder have between them.
+    pub(crate) fn counting_also(mut self, pinned: &[usize]) -> Self {
+        #[cfg(target_os = "linux")]
+        let pinned = Vec::from_iter(
+            pinned.iter().filter(|&&cpu| self.mask.is_none_or(|own| !own.is_set(cpu))),
+        );
+        self.count += pinned.len();
+        self
     }
 
     pub(crate) fn count(&self) -> usize {

@@ -38,6 +38,7 @@
 //! | tasks that borrow | [`PoolHandle::scope`] |
 //! | jobs that overflow to a file or to RabbitMQ | the module `overflow`, behind that feature |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
 #[cfg(doctest)]
@@ -50,6 +51,7 @@ struct OverflowExamples;
 
 mod bulk;
 mod cpu;
+mod observe;
 mod once_box;
 #[cfg(feature = "overflow")]
 pub mod overflow;
@@ -63,6 +65,8 @@ mod unwind;
 mod wait;
 
 pub use bulk::{Completions, InvokeError};
+#[cfg(feature = "metrics")]
+pub use observe::publish_metrics;
 pub use pool::{
     BuildError, Builder, Config, CustomPolicy, Growth, Idle, Leftovers, NewThread, PoolHandle,
     Queue, RejectReason, Rejected, RunState, Stats, SubmitError, TaskOptions, ThreadPool, WhenFull,

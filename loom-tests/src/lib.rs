@@ -8,6 +8,8 @@
 mod bulk;
 #[path = "../../src/cpu.rs"]
 mod cpu;
+#[path = "../../src/observe/mod.rs"]
+mod observe;
 #[path = "../../src/once_box.rs"]
 mod once_box;
 #[path = "../../src/overflow/mod.rs"]

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use super::backlog::{Ending, Fresh};
 use super::codec::{self, Storable};
@@ -118,8 +117,8 @@ impl<J: Storable> OverflowHandle<J> {
     #[inline]
     fn try_pool(&self, fresh: Fresh<J>, serial: u64) -> Option<J> {
         let (layer, id) = (&*self.layer, fresh.id);
-        let place = layer.may_skip_store().then(|| self.pool.reserve(Duration::ZERO));
-        let Some(Ok(place)) = place else { return Some(fresh.job) };
+        let place = layer.may_skip_store().then(|| self.pool.reserve_briefly());
+        let Some(Some(place)) = place else { return Some(fresh.job) };
         if let Err(refused) = layer.backlog.add_fresh(fresh) {
             return Some(refused.job);
         }

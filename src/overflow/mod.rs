@@ -47,6 +47,8 @@ mod unstored;
 mod dead_letters;
 mod handle;
 mod layer;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod reader;
 mod receipt;
 mod turn;

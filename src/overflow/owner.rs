@@ -56,6 +56,8 @@ impl<J: Storable> Overflow<J> {
             Reader::run(layer, pool);
             swallow(|| layer.store.close());
         })?;
+        #[cfg(feature = "metrics")]
+        owner.watch()?;
         Ok(owner)
     }
 

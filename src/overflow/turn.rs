@@ -13,7 +13,7 @@ use super::layer::{Attempt, Layer};
 use super::outbox::Source;
 use super::store::{Delivery, Record, Shelf};
 use crate::pool::Reservation;
-use crate::task::{Job, Offer, RawTask};
+use crate::task::Job;
 use crate::unwind::{catch_message, swallow};
 
 /// A reason must fit in an AMQP header frame.
@@ -30,12 +30,7 @@ impl<J: Storable> Turn<J> {
     /// all, the caller must `evict` a job.
     #[inline]
     pub(super) fn issue(lease: &Lease<J>, place: Reservation<'_>) -> bool {
-        let mut offer = Offer::new(RawTask::new(Self(Some(lease.clone()))));
-        let is_issued = place.fill(&mut offer).is_ok();
-        if !is_issued && let Ok(mut turn) = offer.take().downcast::<Self>() {
-            turn.0 = None;
-        }
-        is_issued
+        place.execute(Self(Some(lease.clone()))).map_err(|mut refused| refused.0.take()).is_ok()
     }
 }
 

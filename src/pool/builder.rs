@@ -11,10 +11,12 @@ use super::factory::NewThread;
 use super::hooks::Hooks;
 use super::insider::PoolId;
 use super::owner::ThreadPool;
-use super::policy::WhenFull;
+use super::placement::Placement;
 use super::settings::{Growth, Idle, Queue};
 use super::shared::{PoolHandle, Settings, Shared};
+use super::when_full::WhenFull;
 use crate::cpu::Cpus;
+use crate::observe::{Observer, Wishes};
 use crate::queue::{Order, TaskQueue};
 use crate::task::Panic;
 
@@ -41,6 +43,8 @@ pub struct Builder {
     expires_in: Option<Duration>,
     prestart: bool,
     stack_size: Option<usize>,
+    placement: Placement,
+    wishes: Wishes,
     hooks: Hooks,
 }
 
@@ -66,6 +70,8 @@ impl Builder {
             expires_in: None,
             prestart: false,
             stack_size: None,
+            placement: Placement::default(),
+            wishes: Wishes::default(),
             hooks: Hooks::default(),
         }
     }
@@ -174,6 +180,44 @@ impl Builder {
         self
     }
 
+    /// Keeps the workers on these CPUs, which are numbered as the OS numbers them. Without a size,
+    /// the pool has one worker for each. Linux only: elsewhere `build` fails.
+    ///
+    /// By default, workers get the CPUs of the thread that builds the pool.
+    #[doc(alias = "affinity")]
+    pub fn pin_to(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        self.placement = Placement::Together(cpus.into_iter().collect());
+        self
+    }
+
+    /// Like [`pin_to`](Self::pin_to), but the worker with [index](Self::on_thread_start) `i` gets the
+    /// `i`th CPU alone. The pool can have no more threads than that, though one that starts while
+    /// another is still ending may come to share a CPU.
+    pub fn pin_each_to(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
+        self.placement = Placement::OneEach(cpus.into_iter().collect());
+        self
+    }
+
+    /// Whether to publish the figures of this pool, its timers and its overflow layers through the
+    /// [`metrics`] crate, labelled with its [name](Self::name). Install the recorder before `build`.
+    ///
+    /// Each task then records its wait and its run time, which costs an allocation for a closure of
+    /// more than a few bytes. Counters and gauges [follow](crate::publish_metrics) once a second.
+    #[cfg(feature = "metrics")]
+    pub fn metrics(mut self, enabled: bool) -> Self {
+        self.wishes.metrics = enabled;
+        self
+    }
+
+    /// Whether each task runs in the [`tracing`] span that was current when it was submitted, and
+    /// rejections, dropped tasks, panics and failed thread starts are events with the target
+    /// `ctlpool`. It costs a task an allocation.
+    #[cfg(feature = "tracing")]
+    pub fn tracing(mut self, enabled: bool) -> Self {
+        self.wishes.tracing = enabled;
+        self
+    }
+
     /// Decides whether and how each thread starts. It runs on the thread that needs the worker.
     ///
     /// If it does not spawn the thread, the task goes to the queue if there is room and a worker,
@@ -250,7 +294,9 @@ impl Builder {
     /// A setting is out of range or at odds with another, or a prestarted thread failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let cpus = Cpus::of_this_thread();
-        let core_threads = self.core_threads.or(self.max_threads).unwrap_or(cpus.count());
+        let (worker_cpus, pinned) = (self.placement.resolve(&cpus)?, self.placement.listed());
+        let by_default = if pinned.is_empty() { cpus.count() } else { pinned.len() };
+        let core_threads = self.core_threads.or(self.max_threads).unwrap_or(by_default);
         let config = Config {
             core_threads,
             max_threads: self.max_threads.unwrap_or(core_threads.clamp(1, MAX_THREADS)),
@@ -261,20 +307,38 @@ impl Builder {
             idle: self.idle,
         };
         self.check()?;
-        config.check(self.growth)?;
+        config.check(self.growth, self.placement.most_threads())?;
 
-        let queue = TaskQueue::new(config.queue.order, self.entries_to_allocate(&config)?);
+        let mut queue = TaskQueue::new(config.queue.order, self.entries_to_allocate(&config)?);
         let id = PoolId::unique();
+        let name = self.name.unwrap_or_else(|| format!("pool-{}", id.0)).into();
+        let observer = Observer::new(&name, self.wishes);
+        if observer.is_some() {
+            // Jobs are stamped on the longer way, so that the short one never asks.
+            queue.shut_express();
+        }
         let settings = Settings {
             id,
-            name: self.name.unwrap_or_else(|| format!("pool-{}", id.0)).into(),
+            name,
+            observer,
             growth: self.growth,
             expires_in: self.expires_in,
             stack_size: self.stack_size,
-            cpus,
+            cpus: cpus.counting_also(pinned),
+            worker_cpus,
+            most_threads: self.placement.most_threads(),
             hooks: self.hooks,
         };
         let pool = ThreadPool::own(PoolHandle(Shared::new(config, queue, settings).into()));
+        #[cfg(feature = "metrics")]
+        pool.watch_itself().map_err(|error| {
+            BuildError::caused_by(
+                error,
+                "metrics",
+                "a thread could not be started",
+                "raise the process's limits",
+            )
+        })?;
         if self.prestart {
             pool.prestart_core_threads().map_err(BuildError::no_thread)?;
             pool.wait_idle();

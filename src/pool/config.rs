@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::build_error::{BuildError, require};
 use super::ctl::MAX_THREADS;
-use super::policy::WhenFull;
 use super::settings::{Growth, Idle, Queue};
+use super::when_full::WhenFull;
 use crate::queue::Order;
 
 /// The most levels that a priority queue can have.
@@ -38,13 +38,20 @@ pub struct Config {
 }
 
 impl Config {
-    pub(super) fn check(&self, growth: Growth) -> Result<(), BuildError> {
+    pub(super) fn check(&self, growth: Growth, own_cpus: Option<usize>) -> Result<(), BuildError> {
         let Self { core_threads: core, max_threads: max, queue, .. } = self;
         require(*max > 0, "max_threads", format_args!("a pool needs a thread; use 1 or more"))?;
         require(
             *max <= MAX_THREADS,
             "max_threads",
             format_args!("{max} threads are too many for one pool; use {MAX_THREADS} or fewer"),
+        )?;
+        require(
+            own_cpus.is_none_or(|cpus| *max <= cpus),
+            "max_threads",
+            format_args!(
+                "{max} threads cannot each have a CPU; lower it, or give pin_each_to more"
+            ),
         )?;
         require(
             core <= max,

@@ -4,8 +4,9 @@ use smol_str::SmolStr;
 
 use super::shared::Shared;
 use super::worker;
+use crate::observe::Event;
 use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
-use crate::unwind::swallow;
+use crate::unwind::{Payload, swallow};
 use crate::wait::Spinner;
 
 impl Host for Shared {
@@ -73,6 +74,18 @@ impl Host for Shared {
             Failure::Expired => &self.tallies.expired,
         };
         tally.add_one();
+        match failure {
+            Failure::Discarded => self.tell(Event::Dropped(&TaskError::Discarded)),
+            Failure::Expired => self.tell(Event::Dropped(&TaskError::Expired)),
+            Failure::Panicked | Failure::Cancelled => {}
+        }
+    }
+
+    #[cold]
+    fn caught(&self, payload: Payload) -> Panic {
+        let panic = Panic::new(self.name(), payload);
+        self.tell(Event::Panicked(panic.message()));
+        panic
     }
 
     #[cold]

@@ -9,22 +9,40 @@ use super::settings::Growth;
 use super::shared::PoolHandle;
 use super::worker;
 use crate::cpu::Cpus;
+use crate::observe::Event;
 use crate::task::{Host, Offer, Receipt, Remains};
 
 /// A place in a pool, which is given back unless it is filled.
-pub(crate) struct Reservation<'pool>(&'pool PoolHandle);
+pub(crate) struct Reservation<'pool> {
+    pool: &'pool PoolHandle,
+    baton: Option<Baton<'pool>>,
+}
 
 impl Reservation<'_> {
     /// No policy or expiry applies, and a refusal is not counted.
     #[inline]
-    pub(crate) fn fill(self, task: &mut Offer) -> Result<(), RejectReason> {
-        ManuallyDrop::new(self).0.dispatch(task, true)
+    pub(crate) fn fill(mut self, task: &mut Offer) -> Result<(), RejectReason> {
+        self.baton = None;
+        ManuallyDrop::new(self).pool.dispatch(task, true)
+    }
+
+    /// No policy or expiry applies, and the job runs in no span.
+    #[cfg(feature = "overflow")]
+    #[inline]
+    pub(crate) fn execute<J: crate::task::Job<Output = ()>>(self, job: J) -> Result<(), J> {
+        let mut place = ManuallyDrop::new(self);
+        let terms =
+            super::terms::Terms { keeps_span: false, expires_in: None, ..place.pool.terms() };
+        terms
+            .enter::<J, super::reply::NoHandle>(job, None, place.baton.take())
+            .map_err(super::rejected::Rejected::into_inner)
     }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.0.release_place();
+        self.baton = None;
+        self.pool.0.release_place();
     }
 }
 
@@ -56,13 +74,20 @@ impl PoolHandle {
     /// Takes a place, if there is one within `limit`.
     #[inline]
     pub(crate) fn reserve(&self, limit: Duration) -> Result<Reservation<'_>, RejectReason> {
-        self.take_place_within(limit).map(|_baton| Reservation(self))
+        self.take_place_within(limit).map(|_baton| Reservation { pool: self, baton: None })
+    }
+
+    /// Takes a place, if there is one, for a caller that runs no user code until it fills it.
+    #[cfg(feature = "overflow")]
+    #[inline]
+    pub(crate) fn reserve_briefly(&self) -> Option<Reservation<'_>> {
+        self.take_place(0).ok().map(|baton| Reservation { pool: self, baton })
     }
 
     /// Takes a place as soon as there is one, in line with the pool's async submitters.
     #[cfg(feature = "overflow")]
     pub(crate) async fn reserve_async(&self) -> Result<Reservation<'_>, RejectReason> {
-        self.await_place().await.map(|()| Reservation(self))
+        self.await_place().await.map(|()| Reservation { pool: self, baton: None })
     }
 
     /// Whether one more task would start at once. For work that only more CPUs would speed up, so
@@ -100,6 +125,7 @@ impl PoolHandle {
     pub(crate) fn refusal(&self, reason: RejectReason) -> SubmitError {
         let pool = &*self.0;
         pool.tallies.rejected.add_one();
+        pool.tell(Event::Refused(&reason));
         let (ctl, (unfinished, completed)) = (pool.ctl.load(), pool.places.held_and_completed());
         SubmitError {
             pool_name: pool.settings.name.clone(),

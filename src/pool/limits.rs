@@ -4,8 +4,8 @@ use std::mem::discriminant;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::config::Config;
-use super::policy::WhenFull;
 use super::settings::Idle;
+use super::when_full::WhenFull;
 use crate::sync::Setting;
 
 static PLAIN_POLICIES: [WhenFull; 5] = [

@@ -3,11 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::policy::{Route, WhenFull};
+use super::policy::Route;
 use super::rejected::{RejectReason, Rejected};
 use super::reply::NoHandle;
 use super::shared::PoolHandle;
 use super::terms::Terms;
+use super::when_full::WhenFull;
 use crate::task::{Job, Key, TaskHandle};
 
 /// [Options](PoolHandle::task) for one task, followed by any of the calls that submit one.

@@ -1,6 +1,5 @@
 //! What happens to a task that finds the pool full.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,53 +7,8 @@ use super::places::Baton;
 use super::rejected::RejectReason::{self, Full};
 use super::room::OVERDRAFT;
 use super::shared::PoolHandle;
+use super::when_full::{CustomPolicy, WhenFull};
 use crate::task::{Host, Offer, Task, TaskError};
-
-/// What [`execute`](PoolHandle::execute) and [`submit`](PoolHandle::submit) do with a task that
-/// finds the pool full.
-///
-/// No policy applies after shutdown, or when a thread cannot be started: the task comes back.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-#[doc(alias = "RejectedExecutionHandler")]
-pub enum WhenFull {
-    /// Give the task back, as [`Full`](RejectReason::Full).
-    #[default]
-    #[doc(alias = "AbortPolicy")]
-    Reject,
-    /// Run the task on the submitting thread, without hooks. A panic goes where it would on a
-    /// worker.
-    #[doc(alias = "CallerRunsPolicy")]
-    CallerRuns,
-    /// Drop the task.
-    #[doc(alias = "DiscardPolicy")]
-    Discard,
-    /// Queue the task, and drop the one that has waited longest. With priorities or keys, that is
-    /// the oldest of the least urgent, which may be the new task itself.
-    #[doc(alias = "DiscardOldestPolicy")]
-    DiscardOldest,
-    /// Block until there is room.
-    ///
-    /// A worker never waits for room in its own pool. Its task is queued beyond the capacity, by
-    /// up to 4,000,000 tasks, past which the answer is [`Full`](RejectReason::Full).
-    Wait,
-    /// Like `Wait`, but give the task back after this long.
-    WaitFor(Duration),
-    /// Ask a function of your own: see [`WhenFull::custom`].
-    Custom(CustomPolicy),
-}
-
-type PolicyFn = dyn Fn(Task, &PoolHandle) -> Result<(), Task> + Send + Sync;
-
-/// The function behind [`WhenFull::custom`].
-#[derive(Clone)]
-pub struct CustomPolicy(Arc<PolicyFn>);
-
-impl fmt::Debug for CustomPolicy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CustomPolicy").finish_non_exhaustive()
-    }
-}
 
 impl WhenFull {
     /// A policy that gets the task and the full pool, on the submitting thread.
@@ -79,7 +33,9 @@ impl WhenFull {
     pub fn custom(
         policy: impl Fn(Task, &PoolHandle) -> Result<(), Task> + Send + Sync + 'static,
     ) -> Self {
-        Self::Custom(CustomPolicy(Arc::new(policy)))
+        Self::Custom(CustomPolicy(Arc::new(move |task, pool| {
+            policy(task, pool.downcast_ref().expect("`send` passes the pool"))
+        })))
     }
 }
 

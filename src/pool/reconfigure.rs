@@ -44,7 +44,7 @@ impl PoolHandle {
             let mut config = self.config();
             let order = config.queue.order;
             change(&mut config);
-            config.check(pool.settings.growth)?;
+            config.check(pool.settings.growth, pool.settings.most_threads)?;
             require(
                 config.queue.order == order,
                 "queue",

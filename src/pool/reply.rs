@@ -5,31 +5,39 @@ use crate::task::{Job, RawTask, Spot, Task, TaskHandle, Tracker};
 use crate::wait::Moment;
 
 /// What a submitter keeps of its job: nothing, or a handle.
-pub(super) trait Reply<J>: Sized {
+pub(super) trait Reply<T>: Sized {
     /// What the submitter gets. To convert a `Result` afterwards would cost a third of a submit.
     type Kept;
 
     fn keep(self) -> Self::Kept;
 
-    fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask);
+    fn pack<J: Job<Output = T>>(
+        job: J,
+        expiry: Option<Moment>,
+        pool: &PoolHandle,
+    ) -> (Self, RawTask);
 
     fn placed(&mut self, spot: Option<Spot>);
 
     /// Recovers the job from a task that came back, if it is the one that was packed.
-    fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task>;
+    fn unpack<J: Job<Output = T>>(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task>;
 }
 
 /// What `execute` keeps. It is empty unless the job is a [`Task`] that is coming home.
 pub(super) struct NoHandle(Option<Tracker>);
 
-impl<J: Job> Reply<J> for NoHandle {
+impl Reply<()> for NoHandle {
     type Kept = ();
 
     #[inline]
     fn keep(self) {}
 
     #[inline]
-    fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask) {
+    fn pack<J: Job<Output = ()>>(
+        job: J,
+        expiry: Option<Moment>,
+        pool: &PoolHandle,
+    ) -> (Self, RawTask) {
         (Self(Task::tracker_for(&job, &*pool.0)), Task::erase(job, expiry))
     }
 
@@ -41,12 +49,12 @@ impl<J: Job> Reply<J> for NoHandle {
     }
 
     #[cold]
-    fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
+    fn unpack<J: Job<Output = ()>>(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
         Task::restore(task, pool.0.clone())
     }
 }
 
-impl<J: Job> Reply<J> for TaskHandle<J::Output> {
+impl<T> Reply<T> for TaskHandle<T> {
     type Kept = Self;
 
     #[inline]
@@ -55,7 +63,11 @@ impl<J: Job> Reply<J> for TaskHandle<J::Output> {
     }
 
     #[inline]
-    fn pack(job: J, expiry: Option<Moment>, pool: &PoolHandle) -> (Self, RawTask) {
+    fn pack<J: Job<Output = T>>(
+        job: J,
+        expiry: Option<Moment>,
+        pool: &PoolHandle,
+    ) -> (Self, RawTask) {
         let (handle, promise) = Self::new(job, expiry, pool.0.clone());
         (handle, RawTask::expiring(promise, expiry))
     }
@@ -66,7 +78,7 @@ impl<J: Job> Reply<J> for TaskHandle<J::Output> {
     }
 
     #[cold]
-    fn unpack(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
+    fn unpack<J: Job<Output = T>>(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
         self.take_back(task).map_err(|other| Task::new(other, pool.0.clone()))
     }
 }

@@ -22,6 +22,7 @@ use super::settings::Growth;
 use super::stats::{Stats, Tallies};
 use super::turnstile::Turnstile;
 use crate::cpu::Cpus;
+use crate::observe::Observer;
 use crate::queue::TaskQueue;
 use crate::sync::{AtomicU64, Mutex, fence};
 use crate::wait::WaitList;
@@ -40,7 +41,12 @@ pub(super) struct Settings {
     pub(super) growth: Growth,
     pub(super) expires_in: Option<Duration>,
     pub(super) stack_size: Option<usize>,
+    /// Those of the thread that built the pool, which its other threads get.
     pub(super) cpus: Cpus,
+    /// For each worker in turn.
+    pub(super) worker_cpus: Vec<Cpus>,
+    pub(super) most_threads: Option<usize>,
+    pub(super) observer: Option<Arc<Observer>>,
     pub(super) hooks: Hooks,
 }
 

@@ -9,6 +9,7 @@ use super::factory::{NewThread, Wrapper};
 use super::roster::Member;
 use super::shared::PoolHandle;
 use super::worker;
+use crate::observe::Event;
 use crate::sync::thread;
 use crate::task::{Host, Offer, Spot};
 use crate::unwind::catch;
@@ -96,7 +97,10 @@ impl PoolHandle {
         pool.dismiss(&member);
         pool.waiters.ctl.wake_all();
         let unexplained = || io::Error::other("the thread factory did not start the thread");
-        Err(NotStarted::Failed(answer.err().unwrap_or_else(unexplained)))
+        let error = answer.err().unwrap_or_else(unexplained);
+        // A subscriber that submits a task must not set off another start.
+        pool.settings.id.call_back(|| pool.tell(Event::NoThread(&error)));
+        Err(NotStarted::Failed(error))
     }
 
     fn call_factory(

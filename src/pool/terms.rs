@@ -3,35 +3,38 @@
 use std::time::Duration;
 
 use super::places::Baton;
-use super::policy::{Route, WhenFull};
+use super::policy::Route;
 use super::rejected::{RejectReason, Rejected};
 use super::reply::Reply;
 use super::shared::PoolHandle;
+use super::when_full::WhenFull;
+use crate::observe::Observer;
 use crate::queue::Vacancy;
-use crate::task::{Job, Key, Offer, Rank, Task};
+use crate::task::{Job, Key, Observed, Offer, Rank, Task};
 use crate::wait::Moment;
 
-type Answer<J, R> = Result<<R as Reply<J>>::Kept, Rejected<J>>;
+type Answer<J, R> = Result<<R as Reply<<J as Job>::Output>>::Kept, Rejected<J>>;
 
 /// A task's options, but for its key. With nothing to drop, they stay in registers.
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'pool> {
     pub(super) pool: &'pool PoolHandle,
     pub(super) level: u8,
+    pub(super) keeps_span: bool,
     pub(super) expires_in: Option<Duration>,
 }
 
 impl PoolHandle {
     #[inline]
     pub(super) fn terms(&self) -> Terms<'_> {
-        Terms { pool: self, level: 0, expires_in: self.0.settings.expires_in }
+        Terms { pool: self, level: 0, keeps_span: true, expires_in: self.0.settings.expires_in }
     }
 }
 
 impl Terms<'_> {
     /// `policy` replaces the pool's own.
     #[inline(always)]
-    pub(super) fn offer<J: Job, R: Reply<J>>(
+    pub(super) fn offer<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
         key: Option<Key>,
@@ -44,7 +47,7 @@ impl Terms<'_> {
     }
 
     #[inline(never)]
-    fn apply_policy<J: Job, R: Reply<J>>(
+    fn apply_policy<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
         key: Option<Key>,
@@ -57,7 +60,7 @@ impl Terms<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn follow<J: Job, R: Reply<J>>(
+    pub(super) fn follow<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
         key: Option<Key>,
@@ -72,7 +75,7 @@ impl Terms<'_> {
 
     /// For a job that has a place.
     #[inline(always)]
-    fn enter<J: Job, R: Reply<J>>(
+    pub(super) fn enter<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
         key: Option<Key>,
@@ -92,7 +95,7 @@ impl Terms<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn fill<J: Job, R: Reply<J>>(self, vacancy: Vacancy<'_>, job: J) -> R::Kept {
+    pub(super) fn fill<J: Job, R: Reply<J::Output>>(self, vacancy: Vacancy<'_>, job: J) -> R::Kept {
         let (mut reply, task) = R::pack(job, self.expires_in.map(Moment::after), self.pool);
         reply.placed(Some(vacancy.fill(task)));
         reply.keep()
@@ -100,13 +103,31 @@ impl Terms<'_> {
 
     /// The route must not hold the baton.
     #[inline(never)]
-    pub(super) fn send<J: Job, R: Reply<J>>(
+    pub(super) fn send<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
         key: Option<Key>,
         route: Route<'_>,
     ) -> Answer<J, R> {
-        let Self { pool, level, expires_in } = self;
+        // A `Task` keeps the stamp that it has, as it does its expiry.
+        if Observer::CAN_EXIST
+            && !Task::is_type::<J>()
+            && let Some(stamp) = self.pool.stamp(self.keeps_span)
+        {
+            let answer = self.send_as_it_is::<_, R>(Observed { job, stamp }, key, route);
+            return answer.map_err(|rejected| rejected.map(Observed::into_job));
+        }
+        self.send_as_it_is::<J, R>(job, key, route)
+    }
+
+    #[inline(always)]
+    fn send_as_it_is<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        key: Option<Key>,
+        route: Route<'_>,
+    ) -> Answer<J, R> {
+        let Self { pool, level, expires_in, .. } = self;
         let (mut reply, task) = R::pack(job, expires_in.map(Moment::after), pool);
         let mut task = Offer::ranked(task, Rank { level, key });
         match pool.send(&mut task, route) {

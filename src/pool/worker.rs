@@ -54,9 +54,9 @@ pub fn should_stop() -> bool {
 pub(super) fn main(handle: &PoolHandle, member: &Arc<Member>, wrapper: Wrapper) {
     let pool = &*handle.0;
     pool.settings.id.employ_this_thread();
-    pool.settings.cpus.adopt();
     let mut not_begun = Some(member.launch().first_task.take());
-    let seat = pool.waiters.task.seat();
+    let (seat, cpus) = (pool.waiters.task.seat(), &pool.settings.worker_cpus);
+    cpus[seat.index() % cpus.len()].adopt();
     let worker = Rc::new(Worker {
         pool: handle.clone(),
         member: member.clone(),

@@ -51,6 +51,10 @@ impl Lane {
         }
     }
 
+    pub(crate) fn shut_express(&mut self) {
+        self.main.shut_express();
+    }
+
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         self.main.push(task, level)

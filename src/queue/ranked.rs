@@ -60,6 +60,11 @@ impl TaskQueue {
         Self { base: lane(), ahead: ahead.map(Box::new) }
     }
 
+    pub(crate) fn shut_express(&mut self) {
+        let higher = self.ahead.iter_mut().flat_map(|ahead| &mut ahead.lanes);
+        higher.chain([&mut self.base]).for_each(Lane::shut_express);
+    }
+
     /// From the least urgent to the most.
     fn lanes(&self) -> impl DoubleEndedIterator<Item = &Lane> {
         iter::once(&self.base).chain(self.ahead.as_ref().map_or(&[][..], |ahead| &ahead.lanes))

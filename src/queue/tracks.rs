@@ -57,6 +57,11 @@ impl Tracks {
         }
     }
 
+    /// From now on there is no vacancy, at no cost to the queues that have them.
+    pub(crate) fn shut_express(&mut self) {
+        (self.largest_express, self.is_past_junction) = (0, AtomicU32::new(1));
+    }
+
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         let is_pushed = self.common.push(task, level);
@@ -84,7 +89,9 @@ impl Tracks {
     #[inline(never)]
     fn move_junction(&self) -> bool {
         let detours = self.detours.load(Relaxed);
-        let is_clear = detours.is_multiple_of(LOOK_EVERY) && self.express.first().is_err();
+        let is_clear = self.largest_express > 0
+            && detours.is_multiple_of(LOOK_EVERY)
+            && self.express.first().is_err();
         if is_clear {
             self.is_past_junction.swap(0, Relaxed);
             // Pairs with the fence in `push`.

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::heap::Ticket;
 use super::timers::{Books, Series, Timer, Timers};
+use crate::observe::Stamp;
 use crate::sync::{Mutex, MutexGuard, lock};
-use crate::task::{Host, Job, RawTask};
+use crate::task::{Host, Job, Observed, RawTask};
 use crate::unwind::catch;
 use crate::wait::Moment;
 
@@ -32,6 +33,7 @@ struct Progress {
 
 pub(super) struct Periodic {
     timers: Arc<Timers>,
+    stamp: Option<Stamp>,
     cadence: Cadence,
     /// Locked before the scheduler's books, if both are.
     progress: Mutex<Progress>,
@@ -47,8 +49,12 @@ impl Periodic {
         admit: impl FnOnce(&Arc<Timers>) -> Result<MutexGuard<'_, Books>, E>,
     ) -> Result<PeriodicHandle, (F, E)> {
         let progress = Progress { job: None, ended: false, due, ticket: None, runs: 0, missed: 0 };
-        let periodic =
-            Arc::new(Self { timers: timers.clone(), cadence, progress: Mutex::new(progress) });
+        let periodic = Arc::new(Self {
+            timers: timers.clone(),
+            cadence,
+            stamp: timers.pool.stamp(true),
+            progress: Mutex::new(progress),
+        });
         let mut progress = lock(&periodic.progress);
         let books = match admit(timers) {
             Ok(books) => books,
@@ -63,7 +69,7 @@ impl Periodic {
     /// Takes the job for a run, which stands for the latest tick that has come.
     fn begin_run(&self) -> Option<Box<dyn FnMut() + Send>> {
         let mut progress = lock(&self.progress);
-        let books = self.timers.books();
+        let mut books = self.timers.books();
         if books.shut_down {
             return None;
         }
@@ -75,6 +81,7 @@ impl Periodic {
             progress.due =
                 progress.due.plus(Duration::from_nanos((skipped * period.as_nanos()) as u64));
             progress.missed += skipped as u64;
+            books.missed += skipped as u64;
         }
         progress.job.take()
     }
@@ -83,13 +90,14 @@ impl Periodic {
     fn end_run(self: &Arc<Self>, job: Option<Box<dyn FnMut() + Send>>) {
         let mut progress = lock(&self.progress);
         progress.runs += u64::from(job.is_some());
-        let books = self.timers.books();
+        let mut books = self.timers.books();
         if progress.ended || books.shut_down {
             drop((books, progress));
             self.end();
             return self.timers.guard(|| drop(job));
         }
         progress.missed += u64::from(job.is_none());
+        books.missed += u64::from(job.is_none());
         progress.job = job.or(progress.job.take());
         progress.due = match self.cadence {
             Cadence::Rate(period) => progress.due.plus(period),
@@ -101,7 +109,8 @@ impl Periodic {
 
 impl Series for Periodic {
     fn next_run(self: Arc<Self>) -> RawTask {
-        RawTask::new(Run { periodic: self, job: None })
+        let stamp = self.stamp.clone().map(|stamp| stamp.waiting_since(lock(&self.progress).due));
+        Observed::erase(Run { periodic: self, job: None }, stamp)
     }
 
     fn following_tick(&self) -> Moment {

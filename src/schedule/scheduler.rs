@@ -12,7 +12,7 @@ use crate::pool::{
     BuildError, PoolHandle, RejectReason, Rejected, RunState, SubmitError, ThreadPool,
 };
 use crate::sync::{Instant, MutexGuard, lock, thread};
-use crate::task::{Job, RawTask, Spot, Task, TaskHandle};
+use crate::task::{Job, Observed, RawTask, Spot, Task, TaskHandle};
 use crate::wait::{Deadline, Moment};
 
 const MOST_PENDING: usize = u32::MAX as usize;
@@ -62,7 +62,18 @@ impl Scheduler {
     /// A scheduler for any pool. If that pool is shut down, the timers are cancelled when the next
     /// one is due.
     pub fn new(pool: PoolHandle) -> Self {
-        Self(Arc::new(Timers::new(pool, false)))
+        Self::on(pool, false)
+    }
+
+    fn on(pool: PoolHandle, owns_pool: bool) -> Self {
+        let timers = Arc::new(Timers::new(pool, owns_pool));
+        #[cfg(feature = "metrics")]
+        {
+            let watched = timers.clone();
+            // The pool's own metrics have started the thread, which is all that could fail.
+            _ = timers.pool.watch(move || watched.sample());
+        }
+        Self(timers)
     }
 
     /// A scheduler with a [fixed pool](ThreadPool::fixed) of its own, which ends with it.
@@ -72,7 +83,7 @@ impl Scheduler {
     /// `threads` is 0, or above 16,383.
     #[doc(alias = "newScheduledThreadPool")]
     pub fn with_threads(threads: usize) -> Result<Self, BuildError> {
-        Ok(Self(Arc::new(Timers::new(ThreadPool::fixed(threads)?.detach(), true))))
+        Ok(Self::on(ThreadPool::fixed(threads)?.detach(), true))
     }
 
     /// The pool that runs the tasks, and counts their outcomes.
@@ -209,11 +220,17 @@ impl Scheduler {
         due: Moment,
         job: J,
     ) -> Result<TaskHandle<J::Output>, Rejected<J>> {
+        // Before the lock, since a subscriber is user code.
+        let stamp =
+            self.0.pool.stamp(true).map(|stamp| stamp.waiting_since(due.max(Moment::now())));
         let books = match admit(&self.0) {
             Ok(books) => books,
             Err(reason) => return Err(Rejected::new(job, self.refusal(reason))),
         };
-        let (mut handle, promise) = TaskHandle::new(job, Some(due), self.0.clone());
+        let (mut handle, promise) = match stamp {
+            Some(stamp) => TaskHandle::new(Observed { job, stamp }, Some(due), self.0.clone()),
+            None => TaskHandle::new(job, Some(due), self.0.clone()),
+        };
         let Ticket { slot, serial } = self.0.set(books, due, Timer::Once(RawTask::new(promise)));
         handle.set_spot(Some(Spot::Timer { slot, serial }));
         Ok(handle)

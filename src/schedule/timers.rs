@@ -10,6 +10,7 @@ use crate::pool::PoolHandle;
 use crate::sync::thread::JoinHandle;
 use crate::sync::{AtomicU32, Mutex, MutexGuard, fence, lock};
 use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
+use crate::unwind::Payload;
 use crate::wait::{Moment, Spinner, WaitList, WakerCell};
 
 const DEFAULT_MAX_PENDING: usize = 1 << 22;
@@ -36,6 +37,8 @@ pub(super) struct Books {
     /// The timers in the heap, and the periodic jobs that are between two timers.
     pub(super) pending: usize,
     pub(super) max_pending: usize,
+    /// The ticks that periodic jobs have skipped.
+    pub(super) missed: u64,
     pub(super) catch_up: bool,
     pub(super) outlast_shutdown: bool,
     pub(super) shut_down: bool,
@@ -64,6 +67,7 @@ impl Timers {
             heap: Heap::new(),
             pending: 0,
             max_pending: DEFAULT_MAX_PENDING,
+            missed: 0,
             catch_up: false,
             outlast_shutdown: false,
             shut_down: false,
@@ -80,6 +84,17 @@ impl Timers {
             ended: AtomicU32::new(0),
             end_waiters: WaitList::new(),
         }
+    }
+
+    #[cfg(feature = "metrics")]
+    pub(super) fn sample(&self) -> crate::observe::Sample {
+        let (is_last, books) = (self.ended.load(Relaxed) != 0, self.books());
+        let readings = vec![
+            ("timers_pending", "Timers and periodic jobs.", books.pending as f64),
+            ("timers_max_pending", "How many may be pending.", books.max_pending as f64),
+            ("timers_missed_ticks_total", "Ticks that were skipped.", books.missed as f64),
+        ];
+        crate::observe::Sample { readings, is_last }
     }
 
     /// No user code may run under this lock, and so no timer may be dropped.
@@ -203,6 +218,10 @@ impl Host for Timers {
 
     fn count(&self, failure: Failure) {
         self.pool.host().count(failure);
+    }
+
+    fn caught(&self, payload: Payload) -> Panic {
+        self.pool.host().caught(payload)
     }
 
     fn report(&self, panic: Panic) {

@@ -15,13 +15,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::job::ScopedJob;
+use crate::observe::Stamp;
 use crate::once_box::OnceBox;
 use crate::pool::PoolHandle;
 use crate::sync::deque::{Steal, Stealer, Worker};
 use crate::sync::{AtomicU64, Mutex, fence, fence_after_rmw, lock};
-use crate::task::{Host, Job, Offer, RawTask};
+use crate::task::{Host, Job, Observed, Offer};
 use crate::unwind::{Payload, catch};
-use crate::wait::{Deadline, Spinner, Stopwatch, WakerCell};
+use crate::wait::{Deadline, Moment, Spinner, Stopwatch, WakerCell};
 
 /// How long a thread looks for a task before it leaves, or sleeps.
 const SEARCH: Duration = Duration::from_micros(10);
@@ -47,6 +48,8 @@ impl Bench {
 
 struct Crew {
     pool: PoolHandle,
+    /// Helpers work in the span in which the scope began.
+    stamp: Option<Stamp>,
     first_bench: Bench,
     /// Includes helpers that are on their way.
     searching: AtomicU64,
@@ -94,10 +97,12 @@ impl Crew {
             self.owner.wake();
         } else if self.pool.has_spare_worker() {
             self.start_searching();
-            let recruit = RawTask::new(Recruit(Some(Recruitment {
+            let recruit = Recruit(Some(Recruitment {
                 crew: self.clone(),
                 spinner: self.pool.host().spinner(),
-            })));
+            }));
+            let stamp = self.stamp.clone().map(|stamp| stamp.waiting_since(Moment::now()));
+            let recruit = Observed::erase(recruit, stamp);
             // A refusal leaves the tasks to those who are here.
             let _ = self
                 .pool
@@ -127,6 +132,7 @@ impl Member {
     /// Runs `body`, and then every task. It returns, or unwinds, only when none is left.
     pub(super) fn lead<R>(pool: &PoolHandle, body: impl FnOnce(&Self) -> R) -> R {
         let crew = Arc::new(Crew {
+            stamp: pool.stamp(true),
             pool: pool.clone(),
             first_bench: Bench::new(),
             searching: AtomicU64::new(0),

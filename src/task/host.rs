@@ -27,9 +27,7 @@ pub(crate) trait Host: Send + Sync {
     /// Takes a panic that no handle will read.
     fn report(&self, panic: Panic);
 
-    fn caught(&self, payload: Payload) -> Panic {
-        Panic::new(self.name(), payload)
-    }
+    fn caught(&self, payload: Payload) -> Panic;
 
     /// Runs a hook or a destructor, and reports its panic.
     fn guard(&self, user_code: impl FnOnce())

@@ -4,7 +4,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Host, Job, Promise, RawTask, TaskError, Tracker};
+use super::{Host, Job, Observed, Promise, RawTask, TaskError, Tracker};
 use crate::wait::Moment;
 
 /// A task that a pool gave up: to a [custom policy](crate::WhenFull::custom), or in
@@ -88,6 +88,10 @@ impl Task {
 
     /// Whether the task was made from a job of type `J`.
     pub fn is<J: Job>(&self) -> bool {
+        self.holds::<J>() || self.holds::<Observed<J>>()
+    }
+
+    fn holds<J: Job>(&self) -> bool {
         self.raw.as_ref().is_some_and(RawTask::is::<J>)
             || self.promise().is_some_and(Promise::holds::<J>)
     }
@@ -99,6 +103,10 @@ impl Task {
     ///
     /// The task comes back if its job is not a `J`, or has been cancelled.
     pub fn downcast<J: Job>(self) -> Result<J, Self> {
+        self.take_job().or_else(|task| task.take_job().map(Observed::into_job))
+    }
+
+    fn take_job<J: Job>(self) -> Result<J, Self> {
         if let Some(promise) = self.promise()
             && promise.holds::<J>()
             && let Ok(mut claim) = promise.claim_to_drop()

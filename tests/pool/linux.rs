@@ -90,3 +90,65 @@ fn round_trips_get_through_on_one_cpu() {
     };
     assert_eq!(thread::spawn(pinned).join().unwrap(), 20_000);
 }
+
+fn allowed_cpus() -> Vec<usize> {
+    let mask = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect()
+}
+
+/// Each worker's index and CPUs, as its start hook sees them.
+fn placements(builder: Builder) -> Vec<(usize, Vec<usize>)> {
+    let log = Log::new();
+    let note = log.hook();
+    drop(
+        builder
+            .on_thread_start(move |index| note((index, allowed_cpus())))
+            .prestart(true)
+            .build()
+            .unwrap(),
+    );
+    let mut placements = log.take();
+    placements.sort();
+    placements
+}
+
+#[test]
+fn workers_are_pinned_together_or_one_each_whatever_the_builders_own_pin() {
+    let all = allowed_cpus();
+    let pinned = move || {
+        pin_to_one_cpu();
+        let reversed: Vec<_> = all.iter().copied().rev().collect();
+        let one_each = reversed.iter().map(|&cpu| vec![cpu]).enumerate();
+        assert_eq!(
+            placements(Builder::new().pin_each_to(reversed.clone())),
+            Vec::from_iter(one_each)
+        );
+        assert_eq!(
+            placements(Builder::fixed(2).pin_to(all.clone())),
+            [(0, all.clone()), (1, all.clone())]
+        );
+        assert_eq!(placements(Builder::new().pin_to([reversed[0]])), [(0, vec![reversed[0]])]);
+    };
+    thread::spawn(pinned).join().unwrap();
+}
+
+#[test]
+fn a_pin_that_cannot_be_had_fails_the_build() {
+    let own = allowed_cpus()[0];
+    let refusal = |builder: Builder| builder.build().unwrap_err().to_string();
+    for absent in [CpuSet::MAX_CPU - 1, usize::MAX] {
+        let words = format!("workers cannot be pinned (CPU {absent} is not available)");
+        assert!(
+            refusal(Builder::new().pin_to([own, absent])).starts_with(&format!("pin_to: {words}"))
+        );
+        assert!(refusal(Builder::new().pin_each_to([own, absent])).contains(&words));
+    }
+    assert!(refusal(Builder::new().pin_to([])).contains("no CPU"));
+    assert!(refusal(Builder::new().pin_each_to([own, own])).contains("twice"));
+    assert!(refusal(Builder::fixed(2).pin_each_to([own])).starts_with("max_threads"));
+    let pool = Builder::new().pin_each_to([own]).build().unwrap();
+    assert_eq!(
+        pool.reconfigure(|config| config.max_threads = 2).unwrap_err().setting(),
+        "max_threads"
+    );
+}

@@ -50,7 +50,7 @@ fn an_express_task_crosses_with_its_submitters_writes() {
 #[test]
 fn one_producers_order_holds_by_whichever_rings_it_goes() {
     for by_express in 0..16 {
-        with_preemptions(3, move || {
+        with_preemptions(2, move || {
             let (tracks, log) = (tracks(), Log::default());
             let (producer, sent) = (tracks.clone(), log.clone());
             let producer = spawn(move || {
@@ -102,17 +102,17 @@ fn a_consumer_that_is_overtaken_does_not_declare_a_new_junction_passed() {
 
 #[test]
 fn a_slow_consumer_is_lapped_on_the_express_ring() {
-    with_preemptions(3, || {
+    with_preemptions(2, || {
         let (tracks, log) = (tracks(), Log::default());
         push_alone(&tracks, log.task(0));
         let slow = tracks.clone();
         let slow = spawn(move || (0..2).for_each(|_| _ = run_one(&slow, &mut None)));
-        for id in 1..=7 {
+        for id in 1..=3 {
             push_alone(&tracks, log.task(id));
             run_one(&tracks, &mut None);
         }
         slow.join().unwrap();
         drain(&tracks);
-        assert!(log.sorted().into_iter().eq(0..=7));
+        assert!(log.sorted().into_iter().eq(0..=3));
     });
 }

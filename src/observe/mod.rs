@@ -1,0 +1,120 @@
+//! Metrics and traces, for the pools that ask for them.
+//!
+//! Such a pool wraps each job with a [`Stamp`]. Others run none of this, whatever the features.
+
+#![cfg_attr(
+    not(all(feature = "metrics", feature = "tracing")),
+    allow(unused_variables, dead_code, reason = "each feature uses a part")
+)]
+
+#[cfg(feature = "metrics")]
+mod sampler;
+#[cfg(feature = "metrics")]
+mod timings;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+#[cfg(feature = "metrics")]
+pub use sampler::publish_metrics;
+#[cfg(feature = "metrics")]
+pub(crate) use sampler::{Reading, Sample, watch};
+use smol_str::SmolStr;
+
+use crate::wait::Moment;
+
+/// What a pool has turned on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Wishes {
+    pub(crate) metrics: bool,
+    pub(crate) tracing: bool,
+}
+
+pub(crate) struct Observer {
+    pool: SmolStr,
+    pub(crate) wishes: Wishes,
+    #[cfg(feature = "metrics")]
+    timings: Option<timings::Timings>,
+}
+
+/// What a pool has to tell, beyond its counts.
+pub(crate) enum Event<'a> {
+    Refused(&'a dyn Display),
+    Dropped(&'a dyn Display),
+    Panicked(Option<&'a str>),
+    NoThread(&'a dyn Display),
+}
+
+impl Observer {
+    /// Without a feature, no job type is compiled a second time for its wrapper.
+    pub(crate) const CAN_EXIST: bool = cfg!(any(feature = "metrics", feature = "tracing"));
+
+    pub(crate) fn new(pool: &SmolStr, wishes: Wishes) -> Option<Arc<Self>> {
+        (wishes != Wishes::default()).then(|| {
+            Arc::new(Self {
+                pool: pool.clone(),
+                wishes,
+                #[cfg(feature = "metrics")]
+                timings: wishes.metrics.then(|| timings::Timings::register(pool)),
+            })
+        })
+    }
+
+    /// For a task that this thread submits now.
+    pub(crate) fn stamp(self: &Arc<Self>, keeps_span: bool) -> Stamp {
+        Stamp {
+            observer: self.clone(),
+            waiting_since: if self.wishes.metrics { Moment::now() } else { Moment::NEVER },
+            #[cfg(feature = "tracing")]
+            span: (self.wishes.tracing && keeps_span).then(tracing::Span::current),
+        }
+    }
+
+    #[cold]
+    pub(crate) fn tell(&self, event: Event<'_>) {
+        #[cfg(feature = "tracing")]
+        if self.wishes.tracing {
+            use tracing::{error, warn};
+
+            // A subscriber is user code. Text goes in as `str`, so that it is escaped.
+            let pool = self.pool.as_str();
+            crate::unwind::swallow(|| match event {
+                Event::Refused(why) => {
+                    warn!(target: "ctlpool", pool, reason = why.to_string(), "task rejected")
+                }
+                Event::Dropped(why) => {
+                    warn!(target: "ctlpool", pool, reason = why.to_string(), "task dropped")
+                }
+                Event::Panicked(panic) => error!(target: "ctlpool", pool, panic, "panic caught"),
+                Event::NoThread(why) => {
+                    error!(target: "ctlpool", pool, error = why.to_string(), "thread start failed")
+                }
+            });
+        }
+    }
+}
+
+/// Where and when a task came from.
+#[derive(Clone)]
+pub(crate) struct Stamp {
+    observer: Arc<Observer>,
+    waiting_since: Moment,
+    #[cfg(feature = "tracing")]
+    span: Option<tracing::Span>,
+}
+
+impl Stamp {
+    /// For a task whose wait begins at another time.
+    pub(crate) fn waiting_since(self, waiting_since: Moment) -> Self {
+        Self { waiting_since, ..self }
+    }
+
+    pub(crate) fn around<R>(&self, task: impl FnOnce() -> R) -> R {
+        #[cfg(feature = "tracing")]
+        let _entered = self.span.as_ref().map(tracing::Span::enter);
+        #[cfg(feature = "metrics")]
+        let _timed =
+            self.observer.timings.as_ref().map(|timings| timings.start(self.waiting_since));
+        task()
+    }
+}
