@@ -36,18 +36,42 @@
 //! | batches | [`PoolHandle::execute_all`], [`PoolHandle::invoke_all`], [`Completions`] |
 //! | async callers | [`PoolHandle::submit_async`] |
 //! | tasks that borrow | [`PoolHandle::scope`] |
-//! | jobs that overflow to a file or to RabbitMQ | the module `overflow`, behind that feature |
+//! | workers on chosen CPUs | [`Builder::pin_to`], [`Builder::pin_each_to`] |
+//!
+//! # Features
+//!
+//! None is on by default, and none costs anything to a pool that does not use it.
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `overflow` | the module `overflow`: jobs that go to a file when the pool is full, and come
+//! back | | `rabbitmq` | `overflow::RabbitMq`, a store that several processes share | | `metrics` |
+//! `Builder::metrics` and `publish_metrics` | | `tracing` | `Builder::tracing` |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]
 
+/// Runs the code in the README and in the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/guide.md"))]
-struct ManualExamples;
-
-#[cfg(all(doctest, feature = "overflow"))]
-#[doc = include_str!("../docs/overflow.md")]
-struct OverflowExamples;
+mod manual {
+    macro_rules! pages {
+        ($($(#[$condition:meta])* $name:ident: $path:literal,)*) => {
+            $($(#[$condition])* #[doc = include_str!($path)] mod $name {})*
+        };
+    }
+    pages! {
+        readme: "../README.md",
+        guide: "../docs/guide.md",
+        sizing: "../docs/sizing.md",
+        latency: "../docs/latency.md",
+        timers: "../docs/timers.md",
+        migrating: "../docs/migrating.md",
+        #[cfg(feature = "overflow")]
+        overflow: "../docs/overflow.md",
+        #[cfg(all(feature = "metrics", feature = "tracing"))]
+        observability: "../docs/observability.md",
+    }
+}
 
 mod bulk;
 mod cpu;

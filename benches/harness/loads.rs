@@ -57,8 +57,8 @@ impl Workload for Trees {
                 finish();
             });
         }
-        // SAFETY: each task is done with the pool before it counts as finished, and all are awaited.
-        // An `Arc` would add a contended count to every task.
+        // SAFETY: each task is done with the pool before it counts as finished, and all are
+        // awaited. An `Arc` would add a contended count to every task.
         let pool = unsafe { &*std::ptr::from_ref(pool) };
         // Small enough for the bounded channel, whose workers would otherwise deadlock.
         in_batches(tasks, 8191, |size| await_tasks(size, || grow(pool, size)))

@@ -1,4 +1,5 @@
-//! Random operations on the rings, against a `VecDeque`. Positions wrap round after the second push.
+//! Random operations on the rings, against a `VecDeque`. Positions wrap round after the second
+//! push.
 
 #![allow(unsafe_code)]
 

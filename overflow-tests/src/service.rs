@@ -1,8 +1,8 @@
 //! A service for the tests to start, starve and kill.
 //!
 //! `service VERSION SENDS STORE [QUEUE]` sends that many jobs, and shuts down when its input ends.
-//! It prints a line for each job that was `stored`, went to the `pool`, was `refused`, `ran`, or was
-//! left `unstored`.
+//! It prints a line for each job that was `stored`, went to the `pool`, was `refused`, `ran`, or
+//! was left `unstored`.
 
 use std::error::Error;
 use std::io::{Read, stdin};

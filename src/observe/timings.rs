@@ -20,7 +20,7 @@ impl Timings {
         describe_histogram!(
             WAIT,
             Unit::Seconds,
-            "Time from a task's submit, or a timer's due, to its start."
+            "Time from a task's acceptance, or a timer's due, to its start."
         );
         describe_histogram!(RUN, Unit::Seconds, "Time that a task ran for.");
         let labels = [("pool", pool.to_owned())];

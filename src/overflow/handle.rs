@@ -63,8 +63,8 @@ impl<J: Storable> OverflowHandle<J> {
     }
 
     /// Puts `job` in the pool if that has room, and otherwise waits until it is durably stored, for
-    /// the [`send_timeout`](super::OverflowBuilder::send_timeout) at most. The pool's own policy and
-    /// expiry do not apply.
+    /// the [`send_timeout`](super::OverflowBuilder::send_timeout) at most. The pool's own policy
+    /// and expiry do not apply.
     ///
     /// # Errors
     ///

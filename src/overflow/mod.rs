@@ -1,5 +1,7 @@
 //! Jobs that a full pool cannot lose: they overflow to a durable store, and come back.
 //!
+//! This module needs the feature `overflow`.
+//!
 //! ```
 //! use std::time::Duration;
 //! use ctlpool::ThreadPool;
@@ -22,8 +24,8 @@
 //! ```
 //!
 //! A stored job runs at least once. A job that went to the pool is only in memory, and dies with a
-//! crash like any queued task, unless the layer [stores every job first](OverflowBuilder::store_first).
-//! `docs/overflow.md` has the whole account.
+//! crash like any queued task, unless the layer [stores every job
+//! first](OverflowBuilder::store_first). `docs/overflow.md` has the whole account.
 
 #![forbid(unsafe_code)]
 

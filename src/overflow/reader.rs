@@ -1,4 +1,5 @@
-//! The thread that brings stored jobs back as room appears, and tells the store what became of them.
+//! The thread that brings stored jobs back as room appears, and tells the store what became of
+//! them.
 //!
 //! A job gets its place before it leaves this thread, so it can never overflow a second time.
 

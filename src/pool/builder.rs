@@ -190,28 +190,29 @@ impl Builder {
         self
     }
 
-    /// Like [`pin_to`](Self::pin_to), but the worker with [index](Self::on_thread_start) `i` gets the
-    /// `i`th CPU alone. The pool can have no more threads than that, though one that starts while
-    /// another is still ending may come to share a CPU.
+    /// Like [`pin_to`](Self::pin_to), but the worker with [index](Self::on_thread_start) `i` gets
+    /// the `i`th CPU alone. The pool can have no more threads than that, though one that starts
+    /// while another is still ending may come to share a CPU.
     pub fn pin_each_to(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
         self.placement = Placement::OneEach(cpus.into_iter().collect());
         self
     }
 
     /// Whether to publish the figures of this pool, its timers and its overflow layers through the
-    /// [`metrics`] crate, labelled with its [name](Self::name). Install the recorder before `build`.
+    /// `metrics` crate, labelled with its [name](Self::name). It needs the feature `metrics`, and a
+    /// recorder that is installed before `build`.
     ///
-    /// Each task then records its wait and its run time, which costs an allocation for a closure of
-    /// more than a few bytes. Counters and gauges [follow](crate::publish_metrics) once a second.
+    /// Each task then records its wait and its run time, which can cost it an allocation.
+    /// Counters and gauges [follow](crate::publish_metrics) once a second.
     #[cfg(feature = "metrics")]
     pub fn metrics(mut self, enabled: bool) -> Self {
         self.wishes.metrics = enabled;
         self
     }
 
-    /// Whether each task runs in the [`tracing`] span that was current when it was submitted, and
+    /// Whether each task runs in the `tracing` span that was current when it was submitted, and
     /// rejections, dropped tasks, panics and failed thread starts are events with the target
-    /// `ctlpool`. It costs a task an allocation.
+    /// `ctlpool`. It needs the feature `tracing`, and costs a task an allocation.
     #[cfg(feature = "tracing")]
     pub fn tracing(mut self, enabled: bool) -> Self {
         self.wishes.tracing = enabled;

@@ -43,7 +43,8 @@ impl FloodGauge {
     }
 
     /// For a worker that has found the queue empty: how long to stand back, if this is a flood.
-    /// A flood is still `flowing` after a pause, whereas a sender that awaits its batch has stopped.
+    /// A flood is still `flowing` after a pause, whereas a sender that awaits its batch has
+    /// stopped.
     pub(super) fn pause(&mut self, flowing: impl FnOnce() -> bool) -> Option<Duration> {
         let flood = match self.paused {
             true => self.streak >= WORTH_A_PAUSE && flowing(),

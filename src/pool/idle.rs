@@ -13,10 +13,16 @@ use crate::wait::{Deadline, Seat, Stopwatch};
 /// The longest that `Adaptive` spins: a few times what a sleep and a wake would cost.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const SHORTEST_SPIN: Duration = Duration::from_micros(2);
+/// How much longer it spins in a steady stream, so as not to fall asleep at a submitter's hiccup.
+const LONGEST_GRACE: Duration = Duration::from_micros(200);
 
 /// After a wait this long, `Adaptive` sleeps at once. Tasks are rare, or else the worker shares its
 /// CPU with a busy thread, and a wake lets the kernel move it.
 const LONG_ABSENCE: Duration = Duration::from_micros(500);
+
+/// When this many tasks come just as the worker has gone to sleep, its spinning may be what keeps
+/// their submitter from running.
+const SUSPICIOUS_SLEEPS: u32 = 3;
 
 /// How often a worker that never sleeps asks whether it is needed, and one that could not retire
 /// tries again.
@@ -33,6 +39,10 @@ pub(super) struct Idler<'pool> {
     mark_at_pause: u64,
     /// How long `Adaptive` will spin next time.
     spin: Duration,
+    /// The last waits in a row that ended soon after the worker gave up spinning.
+    short_sleeps: u32,
+    /// The spinning that has paid since the last sleep.
+    spun_for: Duration,
     /// Time spent idle since the pool last needed this worker.
     unneeded_for: Duration,
     /// How the last wait ended, until the next task or wait.
@@ -57,6 +67,8 @@ impl<'pool> Idler<'pool> {
             flood: FloodGauge::new(),
             mark_at_pause: 0,
             spin: SHORTEST_SPIN,
+            short_sleeps: 0,
+            spun_for: Duration::ZERO,
             unneeded_for: Duration::ZERO,
             last_wait: None,
             kept_on: false,
@@ -136,19 +148,17 @@ impl<'pool> Idler<'pool> {
             (true, true) => REVIEW,
         };
         let (spin, sleep) = match settings.idle {
-            // Woken, and no task yet: a scheduler is about to bring one.
-            Idle::Adaptive if self.last_wait == Some(Waited::Woken) => {
-                (LONGEST_SPIN, Some(Duration::MAX))
-            }
-            Idle::Adaptive => (self.spin, Some(Duration::MAX)),
+            Idle::Adaptive => (self.adaptive_spin(), Some(Duration::MAX)),
             Idle::Park => (Duration::ZERO, Some(Duration::MAX)),
             Idle::Poll(period) if !period.is_zero() => (Duration::ZERO, Some(period)),
             Idle::Poll(_) | Idle::Spin => (REVIEW, None),
         };
 
         let has_news = || self.pool.queue.has_news();
-        let mut woken = false;
-        if !self.pool.spinner().until(&mut watch, spin.min(keep_alive_left), has_news)
+        let (mut woken, mut has_slept) = (false, false);
+        let spinner =
+            self.pool.spinner().probing(sleep.is_none() || self.short_sleeps >= SUSPICIOUS_SLEEPS);
+        if !spinner.until(&mut watch, spin.min(keep_alive_left), has_news)
             && let Some(sleep) = sleep
         {
             // The baton's holder may miss a sleeper that comes in mid-push, so that one only naps.
@@ -162,9 +172,27 @@ impl<'pool> Idler<'pool> {
                 .seat
                 .sleep(deadline, || must_nap() || has_news() || self.is_outdated() || resized());
             watch.update();
+            has_slept = true;
         }
         self.last_wait = Some(if woken { Waited::Woken } else { Waited::Unaided });
+        let is_short_sleep = woken && watch.reading() <= LONG_ABSENCE;
+        self.short_sleeps = if is_short_sleep { self.short_sleeps.saturating_add(1) } else { 0 };
+        self.spun_for = if has_slept { Duration::ZERO } else { self.spun_for + watch.reading() };
         self.learn_from(watch.reading());
+    }
+
+    fn adaptive_spin(&self) -> Duration {
+        // A submitter needs one of the CPUs, so a worker in a higher seat may be spinning on that.
+        let has_own_cpu = self.seat.index() + 1 < self.pool.settings.cpus.count().max(2);
+        if !has_own_cpu
+            && self.short_sleeps < SUSPICIOUS_SLEEPS
+            && !self.pool.spinner().is_crowded()
+        {
+            return Duration::ZERO;
+        }
+        // Woken, and no task yet: a scheduler is about to bring one.
+        let spin = if self.last_wait == Some(Waited::Woken) { LONGEST_SPIN } else { self.spin };
+        spin + LONGEST_GRACE.min(self.spun_for / 4)
     }
 
     #[inline]

@@ -43,13 +43,19 @@ impl PoolHandle {
         };
 
         pool.spinner().stand_back(HEAD_START.min(limit));
+        // To be woken for each place would cost the workers a system call per task, and to stay
+        // awake for a few places at a time would cost them a CPU.
+        let is_nearly_full =
+            || pool.places.exceed(pool.limits.places().saturating_sub(DEEP_QUEUE / 2));
+        if pool.limits.capacity() >= DEEP_QUEUE && is_nearly_full() {
+            let refill_by = deadline.min(Deadline::after(REFILL_DELAY));
+            pool.waiters
+                .refill
+                .seat()
+                .sleep(refill_by, || pool.ctl.load().is_shut_down() || !is_nearly_full());
+        }
         if let Some(answer) = answer() {
             return answer;
-        }
-        // To be woken for each place would cost the workers a system call per task.
-        if pool.limits.capacity() >= DEEP_QUEUE {
-            let refill_by = deadline.min(Deadline::after(REFILL_DELAY));
-            pool.waiters.refill.seat().sleep(refill_by, || pool.may_have_room());
         }
         let seat = pool.waiters.room.seat();
         loop {

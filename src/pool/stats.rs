@@ -7,7 +7,8 @@ use crate::sync::Counter;
 /// A pool's [figures](crate::PoolHandle::stats). They are exact while nothing is changing.
 ///
 /// A task that the pool has taken ends in one of `completed`, `panicked`, `cancelled`,
-/// `discarded` and `expired`, before its handle learns the outcome.
+/// `discarded` and `expired`, before its handle learns the outcome. Only one that leaves as a
+/// [`Task`](crate::Task) may end in none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {

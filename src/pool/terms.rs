@@ -1,4 +1,5 @@
-//! The path that every submit takes: a place, and then the express ring, the three steps or a policy.
+//! The path that every submit takes: a place, and then the express ring, the three steps or a
+//! policy.
 
 use std::time::Duration;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use crate::task::Task;
 
-/// What [`execute`](crate::PoolHandle::execute) and [`submit`](crate::PoolHandle::submit) do with a task that
-/// finds the pool full.
+/// What [`execute`](crate::PoolHandle::execute) and [`submit`](crate::PoolHandle::submit) do with a
+/// task that finds the pool full.
 ///
 /// No policy applies after shutdown, or when a thread cannot be started: the task comes back.
 #[derive(Clone, Debug, Default)]

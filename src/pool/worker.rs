@@ -76,7 +76,8 @@ pub(super) struct Worker {
     pool: PoolHandle,
     member: Arc<Member>,
     index: usize,
-    /// Whether it has given back a place, and told nobody. That takes a fence, and the next pop is one.
+    /// Whether it has given back a place, and told nobody. That takes a fence, and the next pop is
+    /// one.
     owes_signal: Cell<bool>,
 }
 

@@ -163,7 +163,8 @@ impl Segment {
 
     #[inline]
     fn entry(&self, position: u64) -> Entry {
-        // Acquire: pairs with `append` and `fill_alone`, for the task in the cell and for every earlier entry.
+        // Acquire: pairs with `append` and `fill_alone`, for the task in the cell and for every
+        // earlier entry.
         Entry(self.slot(position).entry.load(Acquire))
     }
 

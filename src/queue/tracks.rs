@@ -1,7 +1,7 @@
 //! One queue on two rings, so that a producer who is alone needs no atomic read-modify-write.
 //!
-//! One producer at a time may use the *express* ring, with plain stores. Any others use the *common*
-//! ring, so one that stops on the express ring holds up nobody. The line runs:
+//! One producer at a time may use the *express* ring, with plain stores. Any others use the
+//! *common* ring, so one that stops on the express ring holds up nobody. The line runs:
 //!
 //! ```text
 //! common tasks before the junction | express tasks | the other common tasks
@@ -65,7 +65,8 @@ impl Tracks {
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         let is_pushed = self.common.push(task, level);
-        // Pairs with the fence in `move_junction`, which sees this push or has its flag raised again.
+        // Pairs with the fence in `move_junction`, which sees this push or has its flag raised
+        // again.
         fence_after_rmw();
         if self.is_past_junction.load(Relaxed) == 0 {
             self.is_past_junction.swap(1, Relaxed);
@@ -75,8 +76,8 @@ impl Tracks {
 
     /// # Safety
     ///
-    /// From this call to the end of the vacancy, any other call must happen before or after, and any
-    /// `close` after.
+    /// From this call to the end of the vacancy, any other call must happen before or after, and
+    /// any `close` after.
     #[inline(always)]
     pub(crate) unsafe fn vacancy(&self, level: u8) -> Option<Vacancy<'_>> {
         if self.is_past_junction.load(Relaxed) != 0 && !self.move_junction() {

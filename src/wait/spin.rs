@@ -1,6 +1,7 @@
 //! Short waits that stay out of the kernel's sleep queues.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::Stopwatch;
@@ -10,8 +11,8 @@ use crate::sync::{IS_MODEL, spin_loop, thread, thread_local};
 const LOOKS_PER_ROUND: usize = 16;
 /// How long a thread spins before it offers its CPU to others. A yield blinds it for about 1 µs.
 const YIELD_EVERY: Duration = Duration::from_micros(25);
-/// A yield that takes longer than this let another thread run.
-const SHARED_CPU_YIELD: Duration = Duration::from_micros(2);
+/// A yield that takes this long let another thread run, and that one soon gave the CPU back.
+const SHARED_CPU_YIELD: Range<Duration> = Duration::from_micros(2)..Duration::from_millis(1);
 
 thread_local! {
     /// Whether this thread's last yield found another thread waiting for its CPU.
@@ -25,15 +26,23 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub(crate) struct Spinner {
     one_cpu: bool,
+    /// Whether it yields now and then, to find out if its CPU is in demand.
+    probes: bool,
 }
 
 impl Spinner {
     pub(crate) fn for_cpus(count: usize) -> Self {
-        Self { one_cpu: count == 1 }
+        Self { one_cpu: count == 1, probes: true }
+    }
+
+    /// A yield to a thread that does not yield back costs milliseconds. A waiter that can sleep
+    /// instead is woken on a free CPU, so it should not probe without cause.
+    pub(crate) fn probing(self, probes: bool) -> Self {
+        Self { probes, ..self }
     }
 
     /// Whether the thread had better yield than spin.
-    fn is_crowded(self) -> bool {
+    pub(crate) fn is_crowded(self) -> bool {
         self.one_cpu || CPU_IS_SHARED.with(Cell::get)
     }
 
@@ -49,7 +58,7 @@ impl Spinner {
         let limit = if IS_MODEL { Duration::ZERO } else { limit };
         let mut next_yield = YIELD_EVERY;
         while watch.reading() < limit {
-            if self.is_crowded() || watch.reading() >= next_yield {
+            if self.is_crowded() || self.probes && watch.reading() >= next_yield {
                 Self::give_way(watch);
                 next_yield = watch.reading() + YIELD_EVERY;
                 if ready() {
@@ -77,7 +86,8 @@ impl Spinner {
         let before = watch.reading();
         thread::yield_now();
         watch.update();
-        CPU_IS_SHARED.with(|shared| shared.set(watch.reading() - before > SHARED_CPU_YIELD));
+        CPU_IS_SHARED
+            .with(|shared| shared.set(SHARED_CPU_YIELD.contains(&(watch.reading() - before))));
     }
 }
 

@@ -126,7 +126,8 @@ impl Service {
     }
 }
 
-/// With the layer's two threads, a model that explores a start or a shutdown affords one preemption.
+/// With the layer's two threads, a model that explores a start or a shutdown affords one
+/// preemption.
 fn model(preemptions: usize, capacity: usize, check: fn(&ThreadPool)) {
     with_preemptions(preemptions, move || {
         let pool = asleep(sized(1, 1, capacity));

@@ -14,7 +14,8 @@ use self::shelves::Shelves;
 use super::store::{Record, Store, StoreError, Taken, Verdict};
 use crate::sync::{Mutex, lock};
 
-/// To remove a record takes space too. On a disk that was full to the brim, no job could ever leave.
+/// To remove a record takes space too. On a disk that was full to the brim, no job could ever
+/// leave.
 const RESERVE: u64 = 16 << 20;
 
 /// A store in one [redb](https://www.redb.org) file, for one process at a time.
@@ -36,7 +37,8 @@ impl FileStore {
     ///
     /// # Errors
     ///
-    /// If the file is in use, damaged, another program's or a newer version's, or cannot be written.
+    /// If the file is in use, damaged, another program's or a newer version's, or cannot be
+    /// written.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let given = path.as_ref();
         let path = std::path::absolute(given).map_err(|error| Fault::from(error).in_file(given))?;

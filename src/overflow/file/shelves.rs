@@ -27,7 +27,8 @@ fn unix_nanos_in(delay: Duration) -> u64 {
 /// What the store remembers outside its file.
 #[derive(Default)]
 pub(super) struct Shelves {
-    /// A commit that fails may yet have been written, and is then repeated. So no key is used twice.
+    /// A commit that fails may yet have been written, and is then repeated. So no key is used
+    /// twice.
     next_serial: u64,
     /// The id and the size of each delivery that has not been settled.
     out: HashMap<u64, (JobId, usize)>,
@@ -150,7 +151,8 @@ impl Shelves {
                 for tag in done {
                     let (table, key) =
                         (&mut tables[usize::from(tag & FROM_LATER != 0)], tag & !FROM_LATER);
-                    // While the file was shut after a failure, another process may have reused the key.
+                    // While the file was shut after a failure, another process may have reused the
+                    // key.
                     let id = table.get(key)?.and_then(|record| format::id_in(record.value()));
                     if id == self.out.get(tag).map(|&(id, _)| id) {
                         table.remove(key)?;

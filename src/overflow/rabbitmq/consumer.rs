@@ -18,7 +18,8 @@ use crate::overflow::store::{Delivery, Shelf, StoreError, StoreErrorKind};
 pub(super) struct Consumer {
     pub(super) link: Link,
     arrivals: lapin::Consumer,
-    /// Added to the channel's tags. Those up to here are of earlier channels, and must not be acked.
+    /// Added to the channel's tags. Those up to here are of earlier channels, and must not be
+    /// acked.
     tag_base: u64,
 }
 

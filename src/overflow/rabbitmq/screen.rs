@@ -1,8 +1,8 @@
 //! Keeps from lapin the message properties that it cannot parse.
 //!
 //! A broker passes on a binary correlation id, or a header name in Latin-1. lapin drops the
-//! connection at the sight of one, and would meet the same message after every reconnection. So such
-//! a message loses its properties on the way in, all but its id.
+//! connection at the sight of one, and would meet the same message after every reconnection. So
+//! such a message loses its properties on the way in, all but its id.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};

@@ -25,7 +25,8 @@ struct Intake {
     last_tag: u64,
 }
 
-/// A store in a RabbitMQ queue, whose jobs any number of processes share.
+/// A store in a RabbitMQ queue, whose jobs any number of processes share. It needs the feature
+/// `rabbitmq`.
 ///
 /// ```no_run
 /// use ctlpool::overflow::RabbitMq;
