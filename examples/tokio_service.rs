@@ -36,10 +36,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     }
     watch_for_a_second().await;
 
-    POOL.reconfigure(|config| {
-        config.core_threads = 8;
-        config.max_threads = 8;
-    })?;
+    POOL.resize(8)?;
     watch_for_a_second().await;
 
     // Counters and gauges would otherwise be up to a second old.

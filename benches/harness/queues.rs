@@ -148,11 +148,7 @@ pub fn cases() -> Vec<Case> {
                     move || Builder::fixed(threads).prestart(true).build().unwrap(),
                     move |pool, changes| {
                         resizes(changes, |extra| {
-                            let size = threads + extra;
-                            pool.reconfigure(|config| {
-                                (config.core_threads, config.max_threads) = (size, size)
-                            })
-                            .unwrap();
+                            pool.resize(threads + extra).unwrap();
                             pool.call(|| 0);
                         })
                     },

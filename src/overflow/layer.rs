@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -15,7 +15,7 @@ use super::outbox::{Load, Outbox, Source, Write};
 use super::pause::Doubling;
 use super::store::{Record, Store, StoreError, StoreErrorKind};
 use super::unstored::Unstored;
-use crate::sync::{Counter, Mutex, fence, lock};
+use crate::sync::{Counter, Mutex, lock};
 use crate::unwind::catch_message;
 use crate::wait::WaitList;
 
@@ -140,12 +140,6 @@ impl<J: Storable> Layer<J> {
     pub(super) fn settle(&self, note: impl FnOnce(&mut Settlements)) {
         note(&mut lock(&self.settlements));
         self.reader_bell.ring();
-    }
-
-    pub(super) fn signal_progress(&self) {
-        // Pairs with the fence of a shutdown that goes to sleep.
-        fence(SeqCst);
-        self.progress.wake_all();
     }
 
     /// Calls the store, which may be user code.

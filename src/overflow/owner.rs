@@ -69,7 +69,7 @@ impl<J: Storable> Overflow<J> {
                 pool.cpus().adopt();
                 work(&layer, &pool);
                 ended.fetch_add(1, Relaxed);
-                layer.signal_progress();
+                layer.progress.fence_and_wake_all();
             })?;
         self.threads.push(thread);
         Ok(())

@@ -113,7 +113,7 @@ impl<J: Storable> Spilled<J> {
         let withdrawn = if ticket.is_answered() { None } else { layer.outbox.withdraw(serial) };
         let answer = match withdrawn {
             Some(job) => {
-                layer.signal_progress();
+                layer.progress.fence_and_wake_all();
                 Err(Unstored::new(id, job, Cause::TimedOut(layer.store_error())))
             }
             None => ticket.tear().expect("a write is answered as it leaves the outbox"),

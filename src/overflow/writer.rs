@@ -103,7 +103,7 @@ impl<'layer, J: Storable> Writer<'layer, J> {
 
         let has_setback = layer.outbox.conclude(serials.into_iter().zip(answers));
         layer.reader_bell.ring();
-        layer.signal_progress();
+        layer.progress.fence_and_wake_all();
         !has_setback
     }
 }

@@ -193,6 +193,13 @@ impl Builder {
     /// Like [`pin_to`](Self::pin_to), but the worker with [index](Self::on_thread_start) `i` gets
     /// the `i`th CPU alone. The pool can have no more threads than that, though one that starts
     /// while another is still ending may come to share a CPU.
+    ///
+    /// ```no_run
+    /// use ctlpool::{Builder, Idle};
+    ///
+    /// let pool = Builder::new().pin_each_to([2, 3]).idle(Idle::Spin).prestart(true).build()?;
+    /// # Ok::<(), ctlpool::BuildError>(())
+    /// ```
     pub fn pin_each_to(mut self, cpus: impl IntoIterator<Item = usize>) -> Self {
         self.placement = Placement::OneEach(cpus.into_iter().collect());
         self

@@ -10,6 +10,16 @@ use crate::sync::lock;
 use crate::task::{Host, Task};
 use crate::wait::Deadline;
 
+/// What had not finished when [`PoolHandle::shutdown_timeout`] gave up.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Leftovers {
+    /// The tasks that never started, oldest first.
+    pub queued: Vec<Task>,
+    /// How many tasks are still running.
+    pub running: usize,
+}
+
 impl PoolHandle {
     /// Blocks until no task is queued or running, tasks submitted by tasks included. The pool
     /// stays open.
@@ -46,6 +56,19 @@ impl PoolHandle {
                 .map(|task| Task::new(task, self.0.clone()))
                 .collect()
         })
+    }
+
+    /// Shuts the pool down and waits for it, for `limit` at most. Then it stops the pool, as
+    /// [`shutdown_now`](Self::shutdown_now) does, and returns what is left.
+    ///
+    /// It blocks. Async code can put its runtime's time limit on [`terminated`](Self::terminated).
+    pub fn shutdown_timeout(&self, limit: Duration) -> Leftovers {
+        self.shutdown();
+        if self.wait_terminated(limit) {
+            return Leftovers::default();
+        }
+        let queued = self.shutdown_now();
+        Leftovers { queued, running: self.stats().active }
     }
 
     /// Blocks until the pool has terminated, or `limit` has passed. It does not shut the pool down.

@@ -3,9 +3,9 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use super::lifecycle::Leftovers;
 use super::shared::PoolHandle;
 use crate::sync::thread;
-use crate::task::Task;
 
 /// A pool of worker threads. Its methods are those of the [`PoolHandle`] that it derefs to.
 ///
@@ -17,16 +17,6 @@ use crate::task::Task;
 pub struct ThreadPool {
     handle: PoolHandle,
     close_on_drop: bool,
-}
-
-/// What had not finished when [`ThreadPool::shutdown_timeout`] gave up.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Leftovers {
-    /// The tasks that never started, oldest first.
-    pub queued: Vec<Task>,
-    /// How many tasks are still running.
-    pub running: usize,
 }
 
 impl ThreadPool {
@@ -56,16 +46,9 @@ impl ThreadPool {
         self.handle()
     }
 
-    /// Shuts the pool down and waits for it, for `limit` at most. Then it stops the pool, as
-    /// [`shutdown_now`](PoolHandle::shutdown_now) does, and returns what is left.
+    /// [`PoolHandle::shutdown_timeout`], after which there is no drop that would wait any longer.
     pub fn shutdown_timeout(self, limit: Duration) -> Leftovers {
-        let pool = self.detach();
-        pool.shutdown();
-        if pool.wait_terminated(limit) {
-            return Leftovers::default();
-        }
-        let queued = pool.shutdown_now();
-        Leftovers { queued, running: pool.stats().active }
+        self.detach().shutdown_timeout(limit)
     }
 }
 

@@ -74,6 +74,16 @@ impl PoolHandle {
         drop(replaced);
         Ok(())
     }
+
+    /// Sets both the core size and the max size to `threads`.
+    ///
+    /// # Errors
+    ///
+    /// As [`reconfigure`](Self::reconfigure).
+    #[doc(alias = "set_num_threads")]
+    pub fn resize(&self, threads: usize) -> Result<(), BuildError> {
+        self.reconfigure(|config| (config.core_threads, config.max_threads) = (threads, threads))
+    }
 }
 
 impl Shared {

@@ -1,14 +1,14 @@
 //! The pending timers, and what a scheduler's handles and thread share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 
 use smol_str::SmolStr;
 
 use super::heap::{Heap, Ticket};
 use crate::pool::PoolHandle;
 use crate::sync::thread::JoinHandle;
-use crate::sync::{AtomicU32, Mutex, MutexGuard, fence, lock};
+use crate::sync::{AtomicU32, Mutex, MutexGuard, lock};
 use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
 use crate::unwind::Payload;
 use crate::wait::{Moment, Spinner, WaitList, WakerCell};
@@ -170,9 +170,7 @@ impl Timers {
             self.pool.shutdown();
         }
         self.ended.store(1, Relaxed);
-        // Pairs with the fence of a thread that goes to wait for the end.
-        fence(SeqCst);
-        self.end_waiters.wake_all();
+        self.end_waiters.fence_and_wake_all();
     }
 }
 

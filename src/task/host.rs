@@ -34,7 +34,12 @@ pub(crate) trait Host: Send + Sync {
     where
         Self: Sized,
     {
-        if let Err(payload) = catch(user_code) {
+        self.report_panic_in(catch(user_code));
+    }
+
+    #[inline]
+    fn report_panic_in(&self, ended: Result<(), Payload>) {
+        if let Err(payload) = ended {
             self.report(self.caught(payload));
         }
     }
@@ -87,9 +92,7 @@ pub(crate) trait Host: Send + Sync {
     }
 
     fn drop_plain(&self, task: RawTask) {
-        if let Err(payload) = catch(|| drop(task)) {
-            self.report(self.caught(payload));
-        }
+        self.report_panic_in(catch(|| drop(task)));
     }
 
     /// Runs a task on a thread that is not acting as a worker: no hooks, and no place to give back.

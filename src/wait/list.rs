@@ -6,11 +6,11 @@
 
 use std::future::poll_fn;
 use std::iter::successors;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::{Deadline, WakerCell};
 use crate::once_box::OnceBox;
-use crate::sync::{AtomicU64, Counter, fence_after_rmw, scaled};
+use crate::sync::{AtomicU64, Counter, fence, fence_after_rmw, scaled};
 
 const SEATS_PER_BLOCK: usize = scaled(64, 2);
 
@@ -117,6 +117,13 @@ impl WaitList {
                 left &= !(1 << place);
             }
         }
+    }
+
+    /// `wake_all`, for a caller that has not fenced.
+    pub(crate) fn fence_and_wake_all(&self) {
+        // Pairs with the fence in `Seat::announce`.
+        fence(SeqCst);
+        self.wake_all();
     }
 
     fn wake_from(&self, first_seat: usize) -> Option<usize> {

@@ -207,3 +207,13 @@ fn a_handle_does_not_keep_the_pool_open_but_detach_does() {
     detached.shutdown();
     assert!(detached.wait_terminated(PATIENCE));
 }
+
+#[test]
+fn a_detached_pool_is_resized_and_shut_down_within_a_limit_by_its_handle() {
+    let pool = ThreadPool::single().unwrap().detach();
+    pool.resize(2).unwrap();
+    let _gate = Gate::holding(&pool, 2);
+    (0..3).for_each(|_| pool.execute(|| ()).unwrap());
+    let left = pool.shutdown_timeout(Duration::from_millis(10));
+    assert_eq!((left.queued.len(), left.running), (3, 2));
+}

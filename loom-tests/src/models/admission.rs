@@ -147,6 +147,16 @@ fn a_waiting_submitter_gets_the_place_of_a_task_that_finishes() {
 }
 
 #[test]
+fn a_waiting_submitter_gets_the_place_of_a_task_with_a_handle() {
+    bounded(|| {
+        let pool = asleep(sized(1, 1, 0).when_full(WhenFull::Wait));
+        let _handle = pool.submit(|| ()).unwrap();
+        pool.execute(|| ()).unwrap();
+        finish(pool);
+    });
+}
+
+#[test]
 fn a_waiting_submitter_gets_the_place_of_a_dead_entry_that_reaches_the_head() {
     bounded(|| {
         let pool = sized(1, 1, 2).when_full(WhenFull::Wait).build().unwrap();

@@ -104,6 +104,7 @@ impl Service {
         let layer = pool.overflow_to(service.store.clone()).store_first(store_first);
         let jobs = layer.start(move |&job: &u32, _| {
             ran[job as usize].open();
+            loom::thread::yield_now();
             attempts.add(1);
             if job % 2 == 1 {
                 return Err("odd".into());

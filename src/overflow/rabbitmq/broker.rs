@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 use std::pin::pin;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use super::queues::Queues;
 use super::screen::{Screened, ScreenedReactor};
 use crate::overflow::bell::Bell;
 use crate::overflow::store::{Shelf, StoreError, StoreErrorKind};
-use crate::sync::{AtomicU32, Mutex, fence, lock};
+use crate::sync::{AtomicU32, Mutex, lock};
 use crate::wait::{Deadline, WaitList};
 
 /// How long a broker may take to answer, before it counts as away.
@@ -118,9 +118,7 @@ impl Broker {
     /// Ends every call, and with the runtime every connection, even one that is blocked.
     pub(super) fn close(&self) {
         self.is_closed.store(1, Relaxed);
-        // Pairs with the fence of a caller that goes to sleep.
-        fence(SeqCst);
-        self.callers.wake_all();
+        self.callers.fence_and_wake_all();
         // A plain drop would panic inside another runtime.
         if let Some(runtime) = lock(&self.runtime).take() {
             runtime.shutdown_background();
