@@ -23,6 +23,8 @@ const LONG_ABSENCE: Duration = Duration::from_micros(500);
 /// When this many tasks come just as the worker has gone to sleep, its spinning may be what keeps
 /// their submitter from running.
 const SUSPICIOUS_SLEEPS: u32 = 3;
+/// That suspicion ends once spinning has paid for this long.
+const SETTLED: Duration = Duration::from_millis(2);
 
 /// How often a worker that never sleeps asks whether it is needed, and one that could not retire
 /// tries again.
@@ -39,7 +41,7 @@ pub(super) struct Idler<'pool> {
     mark_at_pause: u64,
     /// How long `Adaptive` will spin next time.
     spin: Duration,
-    /// The last waits in a row that ended soon after the worker gave up spinning.
+    /// Recent waits that ended soon after the worker gave up spinning.
     short_sleeps: u32,
     /// The spinning that has paid since the last sleep.
     spun_for: Duration,
@@ -175,9 +177,12 @@ impl<'pool> Idler<'pool> {
             has_slept = true;
         }
         self.last_wait = Some(if woken { Waited::Woken } else { Waited::Unaided });
-        let is_short_sleep = woken && watch.reading() <= LONG_ABSENCE;
-        self.short_sleeps = if is_short_sleep { self.short_sleeps.saturating_add(1) } else { 0 };
         self.spun_for = if has_slept { Duration::ZERO } else { self.spun_for + watch.reading() };
+        if watch.reading() > LONG_ABSENCE || self.spun_for > SETTLED {
+            self.short_sleeps = 0;
+        } else {
+            self.short_sleeps = self.short_sleeps.saturating_add(woken.into());
+        }
         self.learn_from(watch.reading());
     }
 
