@@ -1,4 +1,4 @@
-//! Guards the hot paths by counting locks, spins and system calls.
+//! Guards the hot paths by counting locks, locked instructions, spins and system calls.
 
 use std::time::Duration;
 
@@ -57,6 +57,19 @@ fn a_submit_to_a_busy_pool_wakes_nobody() {
         (0..5000).for_each(|_| pool.execute(|| ()).unwrap());
     });
     assert!(caller.system_calls <= 1, "{caller:?}");
+}
+
+#[test]
+fn a_lone_submitter_and_its_worker_each_have_one_locked_instruction_a_task() {
+    let [caller, worker] = costs_of(Builder::single().idle(Idle::Spin), |pool| {
+        let gate = Gate::new();
+        pool.execute(gate.task()).unwrap();
+        gate.await_arrivals(1);
+        (1..5000).for_each(|_| pool.execute(|| ()).unwrap());
+    });
+    assert_eq!(caller.read_modify_writes, 5000);
+    // The rest are those of the tasks that fetch its costs.
+    assert!((5000..5020).contains(&worker.read_modify_writes), "{worker:?}");
 }
 
 #[test]

@@ -19,6 +19,11 @@ pub(crate) fn spin_loop() {
     shipped::spin_loop();
 }
 
+fn step_and_modify() {
+    step();
+    charge(|costs| &mut costs.read_modify_writes);
+}
+
 macro_rules! atomic {
     ($name:ident $(<$param:ident>)?, $value:ty $(, $modify:ident)*) => {
         #[derive(Default)]
@@ -46,7 +51,7 @@ macro_rules! atomic {
                 success: Ordering,
                 failure: Ordering,
             ) -> Result<$value, $value> {
-                step();
+                step_and_modify();
                 self.0.compare_exchange(old, new, success, failure)
             }
 
@@ -56,12 +61,12 @@ macro_rules! atomic {
                 failure: Ordering,
                 mut update: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
-                step();
+                step_and_modify();
                 self.0.fetch_update(success, failure, |seen| update(seen).inspect(|_| step()))
             }
 
             $(pub(crate) fn $modify(&self, value: $value, order: Ordering) -> $value {
-                step();
+                step_and_modify();
                 self.0.$modify(value, order)
             })*
         }

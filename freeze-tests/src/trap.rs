@@ -12,6 +12,7 @@ use crate::patience::eventually;
 pub(crate) struct Costs {
     pub(crate) locks: usize,
     pub(crate) spins: usize,
+    pub(crate) read_modify_writes: usize,
     /// Parks, unparks and yields.
     pub(crate) system_calls: usize,
 }

@@ -1,5 +1,7 @@
 //! The overflow layer's backlog and bell, without the layer.
 
+#![allow(clippy::duplicate_mod, reason = "these parts are private to the layer")]
+
 #[path = "../../../src/overflow/backlog.rs"]
 #[allow(clippy::module_inception)]
 mod backlog;
