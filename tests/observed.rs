@@ -35,7 +35,11 @@ static EVENTS: LazyLock<Arc<Mutex<Vec<u8>>>> = LazyLock::new(|| {
     }
     let events = Arc::<Mutex<_>>::default();
     let sink = events.clone();
-    tracing_subscriber::fmt().without_time().with_writer(move || Sink(sink.clone())).init();
+    tracing_subscriber::fmt()
+        .with_ansi(false)
+        .without_time()
+        .with_writer(move || Sink(sink.clone()))
+        .init();
     events
 });
 
