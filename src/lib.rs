@@ -44,9 +44,10 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `overflow` | the module `overflow`: jobs that go to a file when the pool is full, and come
-//! back | | `rabbitmq` | `overflow::RabbitMq`, a store that several processes share | | `metrics` |
-//! `Builder::metrics` and `publish_metrics` | | `tracing` | `Builder::tracing` |
+//! | `overflow` | the module `overflow`: jobs that go to a file when the pool is full, and back |
+//! | `rabbitmq` | `overflow::RabbitMq`, a store that several processes share |
+//! | `metrics` | `Builder::metrics` and `publish_metrics` |
+//! | `tracing` | `Builder::tracing` |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![warn(missing_docs, missing_debug_implementations, unreachable_pub)]

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::backlog::{Ending, Fresh};
 use super::codec::{self, Storable};
@@ -133,7 +132,7 @@ impl<J: Storable> OverflowHandle<J> {
             Ok(body) => layer.outbox.offer(Record::new(id, body), job, ticket.clone()),
             Err(cause) => Err(Unstored::new(id, job, cause)),
         };
-        let serial = offered.inspect_err(|_| _ = layer.tallies.refused.fetch_add(1, Relaxed))?;
+        let serial = offered.inspect_err(|_| layer.tallies.refused.add_one())?;
         layer.writer_bell.ring();
         Ok(Receipt::in_outbox(id, Spilled { layer, serial, ticket }))
     }
@@ -155,11 +154,11 @@ impl<J: Storable> OverflowHandle<J> {
             stranded,
             succeeded: backlog.ended(Ending::Succeeded),
             failed: backlog.ended(Ending::Failed),
-            stored: tallies.stored.load(Relaxed),
-            retried: tallies.retried.load(Relaxed),
-            dead_lettered: tallies.dead_lettered.load(Relaxed),
-            delivered: tallies.delivered.load(Relaxed),
-            refused: tallies.refused.load(Relaxed),
+            stored: tallies.stored.get(),
+            retried: tallies.retried.get(),
+            dead_lettered: tallies.dead_lettered.get(),
+            delivered: tallies.delivered.get(),
+            refused: tallies.refused.get(),
             store_error: self.layer.store_error(),
         }
     }

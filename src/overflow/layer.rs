@@ -15,6 +15,7 @@ use super::outbox::{Load, Outbox, Source, Write};
 use super::pause::Doubling;
 use super::store::{Record, Store, StoreError, StoreErrorKind};
 use super::unstored::Unstored;
+use crate::pool::Tally;
 use crate::sync::{Counter, Mutex, lock};
 use crate::unwind::catch_message;
 use crate::wait::WaitList;
@@ -53,11 +54,11 @@ pub(super) struct Settlements {
 
 #[derive(Default)]
 pub(super) struct Tallies {
-    pub(super) stored: Counter,
-    pub(super) retried: Counter,
-    pub(super) dead_lettered: Counter,
-    pub(super) delivered: Counter,
-    pub(super) refused: Counter,
+    pub(super) stored: Tally,
+    pub(super) retried: Tally,
+    pub(super) dead_lettered: Tally,
+    pub(super) delivered: Tally,
+    pub(super) refused: Tally,
 }
 
 /// The layer's own threads.

@@ -102,7 +102,7 @@ impl<'a, J: Storable> Reader<'a, J> {
         }
         let workers = self.pool.config().max_threads;
         let taken = self.layer.ask(|store| store.take(workers, &self.waker))?;
-        self.layer.tallies.delivered.fetch_add(taken.deliveries.len() as u64, Relaxed);
+        self.layer.tallies.delivered.add(taken.deliveries.len());
         self.waiting.extend(taken.deliveries);
 
         let oldest = self

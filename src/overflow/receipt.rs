@@ -3,7 +3,6 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -118,7 +117,7 @@ impl<J: Storable> Spilled<J> {
             }
             None => ticket.tear().expect("a write is answered as it leaves the outbox"),
         };
-        answer.inspect_err(|_| _ = layer.tallies.refused.fetch_add(1, Relaxed))
+        answer.inspect_err(|_| layer.tallies.refused.add_one())
     }
 }
 

@@ -3,7 +3,6 @@
 //! It never waits for a group to fill: one forms while the last is being written.
 
 use std::iter;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::codec::Storable;
 use super::layer::{Clerk, Layer};
@@ -95,7 +94,7 @@ impl<'layer, J: Storable> Writer<'layer, J> {
                 Shelf::Later(_) => &layer.tallies.retried,
                 Shelf::Dead => &layer.tallies.dead_lettered,
             };
-            tally.fetch_add(1, Relaxed);
+            tally.add_one();
         }
         let error = answers.iter().find_map(|answer| answer.clone().err());
         self.store_is_away = error.as_ref().is_some_and(StoreError::is_passing);

@@ -8,6 +8,7 @@ mod flood;
 mod hooks;
 mod insider;
 mod live;
+mod patience;
 mod placement;
 mod places;
 mod rejected;
@@ -59,5 +60,7 @@ pub use rejected::{RejectReason, Rejected, SubmitError};
 pub use settings::{Growth, Idle, Queue};
 pub use shared::PoolHandle;
 pub use stats::Stats;
+#[cfg(feature = "overflow")]
+pub(crate) use stats::Tally;
 pub use when_full::{CustomPolicy, WhenFull};
 pub use worker::should_stop;

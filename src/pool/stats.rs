@@ -43,14 +43,18 @@ pub struct Stats {
 
 /// A count of something that is not the usual end of a task, and so may be shared by all threads.
 #[derive(Default)]
-pub(super) struct Tally(Counter);
+pub(crate) struct Tally(Counter);
 
 impl Tally {
-    pub(super) fn add_one(&self) {
-        self.0.fetch_add(1, Relaxed);
+    pub(crate) fn add(&self, count: usize) {
+        self.0.fetch_add(count as u64, Relaxed);
     }
 
-    pub(super) fn get(&self) -> u64 {
+    pub(crate) fn add_one(&self) {
+        self.add(1);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }

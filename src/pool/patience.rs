@@ -1,0 +1,71 @@
+//! Learns how long an `Adaptive` worker should spin before it sleeps.
+
+use std::time::Duration;
+
+/// The longest spin: a few times what a sleep and a wake would cost.
+const LONGEST_SPIN: Duration = Duration::from_micros(50);
+const SHORTEST_SPIN: Duration = Duration::from_micros(2);
+/// How much longer it spins in a steady stream, so as not to fall asleep at a submitter's hiccup.
+const LONGEST_GRACE: Duration = Duration::from_micros(200);
+
+/// After a wait this long, the worker sleeps at once. Tasks are rare, or else it shares its CPU with
+/// a busy thread, and a wake lets the kernel move it.
+const LONG_ABSENCE: Duration = Duration::from_micros(500);
+
+/// When this many tasks come just as the worker has gone to sleep, its spinning may be what keeps
+/// their submitter from running.
+const SUSPICIOUS_SLEEPS: u32 = 3;
+/// That suspicion ends once spinning has paid for this long.
+const SETTLED: Duration = Duration::from_millis(2);
+
+/// How a wait for a task ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Waited {
+    Awake,
+    /// It lay down, and got up by itself.
+    Asleep,
+    UntilWoken,
+}
+
+pub(super) struct Patience {
+    spin: Duration,
+    /// Recent waits that ended soon after the worker gave up spinning.
+    short_sleeps: u32,
+    /// The spinning that has paid since the last sleep.
+    spun_for: Duration,
+}
+
+impl Patience {
+    pub(super) fn new() -> Self {
+        Self { spin: SHORTEST_SPIN, short_sleeps: 0, spun_for: Duration::ZERO }
+    }
+
+    pub(super) fn suspects_shared_cpu(&self) -> bool {
+        self.short_sleeps >= SUSPICIOUS_SLEEPS
+    }
+
+    /// A worker that was `roused`, and has found no task, is about to get one from a scheduler.
+    pub(super) fn next_spin(&self, roused: bool) -> Duration {
+        let spin = if roused { LONGEST_SPIN } else { self.spin };
+        spin + LONGEST_GRACE.min(self.spun_for / 4)
+    }
+
+    #[inline]
+    pub(super) fn learn(&mut self, waited: Waited, length: Duration) {
+        self.spun_for = match waited {
+            Waited::Awake => self.spun_for + length,
+            Waited::Asleep | Waited::UntilWoken => Duration::ZERO,
+        };
+        self.short_sleeps = match length > LONG_ABSENCE || self.spun_for > SETTLED {
+            true => 0,
+            false => self.short_sleeps.saturating_add((waited == Waited::UntilWoken).into()),
+        };
+        self.spin = if length <= LONGEST_SPIN {
+            self.spin.max(length + length).clamp(SHORTEST_SPIN, LONGEST_SPIN)
+        } else if length <= LONG_ABSENCE {
+            self.spin / 2
+        } else {
+            Duration::ZERO
+        };
+    }
+}
