@@ -114,7 +114,8 @@ async fn shut_down() {
 fn serve_metrics() -> Result<SocketAddr, Box<dyn Error>> {
     // The exporter does not tell which port it got, so find a free one first.
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-    PrometheusBuilder::new().with_http_listener(address).install()?;
+    let exporter = PrometheusBuilder::new().with_http_listener(address);
+    exporter.set_buckets(&[0.001, 0.01, 0.1, 1.0])?.install()?;
     Ok(address)
 }
 

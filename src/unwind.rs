@@ -21,13 +21,16 @@ pub(crate) fn message_of(payload: &Payload) -> Option<&str> {
 
 /// Runs user code whose panic is kept only as words.
 #[cfg(feature = "overflow")]
-#[inline(always)]
 pub(crate) fn catch_message<R>(user_code: impl FnOnce() -> R) -> Result<R, String> {
-    catch(user_code).map_err(|payload| {
-        let words = format!("panicked: {}", message_of(&payload).unwrap_or("no message"));
-        swallow(|| drop(payload));
-        words
-    })
+    catch(user_code).map_err(into_words)
+}
+
+#[cfg(feature = "overflow")]
+#[cold]
+pub(crate) fn into_words(payload: Payload) -> String {
+    let words = format!("panicked: {}", message_of(&payload).unwrap_or("no message"));
+    swallow(|| drop(payload));
+    words
 }
 
 /// Runs user code whose panic has nowhere to go, beyond the process's panic hook.

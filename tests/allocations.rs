@@ -158,6 +158,15 @@ fn priorities_and_expiry_allocate_nothing() {
 }
 
 #[test]
+#[cfg(feature = "metrics")]
+fn metrics_leave_24_bytes_inline_whether_or_not_the_build_has_tracing() {
+    let account = open_account!();
+    let pool = account.pool(Builder::fixed(2).metrics(true).prestart(true));
+    let execute = |id: u64| pool.execute(task_holding([id; 3])).unwrap();
+    assert_eq!(account.allocations_in(|| (0..20_000).for_each(execute)), 0);
+}
+
+#[test]
 fn cancelled_timers_free_their_captures_and_keep_memory_flat() {
     let account = open_account!();
     let timers = ctlpool::Scheduler::with_threads(1).unwrap();

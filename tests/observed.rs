@@ -2,13 +2,15 @@
 
 mod support;
 
+use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::panic::catch_unwind;
+use std::sync::{Arc, LazyLock, Mutex, RwLock};
 use std::time::Duration;
 
 use ctlpool::overflow::FileStore;
-use ctlpool::{Builder, Job, Queue, Scheduler, ThreadPool, WhenFull, publish_metrics};
+use ctlpool::{Builder, Job, Queue, Scheduler, TaskError, ThreadPool, WhenFull, publish_metrics};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use support::{Gate, Log, PATIENCE, eventually, fail, sized};
 use tracing::{Span, info_span};
@@ -65,9 +67,12 @@ fn value(page: &str, pool: &str, name: &str) -> Option<f64> {
     page.lines().find_map(|line| line.strip_prefix(&start)).map(|value| value.parse().unwrap())
 }
 
+/// Held for writing by the test that nobody may publish for.
+static ASKING: RwLock<()> = RwLock::new(());
+
 #[track_caller]
 fn assert_metrics(pool: &str, expected: &[(&str, f64)]) {
-    publish_metrics();
+    ASKING.read().map(|_asking| publish_metrics()).unwrap();
     let page = scrape();
     for &(name, expected) in expected {
         assert_eq!(value(&page, pool, name), Some(expected), "{name} in\n{page}");
@@ -117,13 +122,87 @@ fn a_pools_counters_gauges_limits_and_histograms_are_scraped() {
 #[test]
 fn figures_are_published_unasked_and_pools_of_one_name_add_up() {
     let pools = [(); 2].map(|()| measured(Builder::fixed(3), "twin"));
+    let nobody_asks = ASKING.write();
     let unmeasured = Builder::single().name("unmeasured").build().unwrap();
     pools.iter().chain([&unmeasured]).for_each(|pool| pool.execute(|| ()).unwrap());
     eventually("both are counted", || {
         value(&scrape(), "twin", "tasks_completed_total") == Some(2.0)
     });
+    drop(nobody_asks);
     assert_metrics("twin", &[("max_threads", 6.0)]);
     assert!(!scrape().contains("unmeasured"));
+}
+
+#[test]
+fn a_gauge_is_right_after_a_huge_value_and_after_a_namesake_has_gone() {
+    let endless = Builder::single().queue(Queue::unbounded()).keep_alive(Duration::MAX);
+    let first = measured(endless, "heir");
+    first.reconfigure(|config| config.keep_alive = Duration::from_secs(60)).unwrap();
+    assert_metrics("heir", &[("keep_alive_seconds", 60.0)]);
+    let _second = measured(sized(1, 1, 5), "heir");
+    drop(first);
+    assert_metrics("heir", &[("queue_capacity", 5.0), ("keep_alive_seconds", 60.0)]);
+}
+
+#[test]
+fn refusals_count_after_the_end_until_the_last_handle_lets_go_of_the_pool() {
+    let (hook_alive, folder) = (Arc::new(()), tempfile::tempdir().unwrap());
+    let kept = hook_alive.clone();
+    let pool = measured(Builder::single().on_panic(move |_| _ = &kept), "dead");
+    let store = FileStore::open(folder.path().join("jobs")).unwrap();
+    let layer = pool.overflow_to(store).start(|(): &(), _| Ok(())).unwrap();
+    let (handle, jobs) = (pool.handle(), layer.handle());
+    drop((layer, pool));
+    assert_metrics("dead", &[("max_threads", 0.0), ("overflow_max_attempts", 0.0)]);
+    handle.execute(|| ()).unwrap_err();
+    jobs.send(()).unwrap_err();
+    drop((handle, jobs));
+    assert_metrics("dead", &[("tasks_rejected_total", 1.0), ("overflow_jobs_refused_total", 1.0)]);
+    eventually("the pool is freed", || Arc::strong_count(&hook_alive) == 1);
+}
+
+#[test]
+fn policies_are_counted_and_a_task_on_its_caller_has_no_wait() {
+    let pool = measured(sized(1, 2, 0).when_full(WhenFull::CallerRuns), "policies");
+    let gate = Gate::holding(&pool, 2);
+    (0..3).for_each(|_| pool.execute(|| ()).unwrap());
+    pool.reconfigure(|config| config.when_full = WhenFull::Discard).unwrap();
+    pool.execute(|| ()).unwrap();
+    gate.open();
+    pool.wait_idle();
+    let expected = [
+        ("tasks_caller_ran_total", 3.0),
+        ("tasks_discarded_total", 1.0),
+        ("largest_threads", 2.0),
+        ("task_wait_seconds_count", 2.0),
+        ("task_run_seconds_count", 5.0),
+    ];
+    assert_metrics("policies", &expected);
+}
+
+#[test]
+fn the_manual_names_every_metric() {
+    let (pool, folder) = (measured(Builder::single(), "listed"), tempfile::tempdir().unwrap());
+    let _timers = Scheduler::new(pool.handle());
+    let store = FileStore::open(folder.path().join("jobs")).unwrap();
+    let _jobs = pool.overflow_to(store).start(|(): &(), _| Ok(())).unwrap();
+    pool.submit(|| ()).unwrap().join().unwrap();
+
+    let mut documented = BTreeSet::new();
+    for row in include_str!("../docs/observability.md").lines() {
+        let Some(kind @ ("counter" | "gauge" | "histogram")) = row.split(" | ").nth(1) else {
+            continue;
+        };
+        for pattern in row.split('`').skip(1).step_by(2) {
+            let (start, rest) = pattern.split_once('{').unwrap_or((pattern, "}"));
+            let (choices, end) = rest.split_once('}').unwrap();
+            let line = |choice| format!("# TYPE ctlpool_{start}{choice}{end} {kind}");
+            documented.extend(choices.split(',').map(line));
+        }
+    }
+    let page = scrape();
+    let scraped = page.lines().filter(|line| line.starts_with("# TYPE")).map(str::to_owned);
+    assert_eq!(scraped.collect::<BTreeSet<_>>(), documented);
 }
 
 #[test]
@@ -204,6 +283,33 @@ fn a_task_runs_in_its_submitters_span_by_every_way_in() {
     );
 }
 
+fn events_of(pool: &str) -> Vec<String> {
+    let events = String::from_utf8(EVENTS.lock().unwrap().clone()).unwrap();
+    events.lines().filter(|line| line.contains(pool)).map(|line| line.trim().to_owned()).collect()
+}
+
+#[test]
+fn a_panic_is_one_event_in_its_span_from_a_task_a_scope_or_a_handler() {
+    let (pool, folder) = (traced(Builder::single(), "panics"), tempfile::tempdir().unwrap());
+    let task = info_span!("request").in_scope(|| pool.submit(|| fail("task"))).unwrap();
+    let Err(TaskError::Panicked(panic)) = task.join() else { panic!("it must have panicked") };
+    assert_eq!(panic.message(), Some("task"));
+    catch_unwind(|| pool.scope(|scope| scope.spawn(|_| fail("scope")))).unwrap_err();
+    let store = FileStore::open(folder.path().join("jobs")).unwrap();
+    let handler = |(): &(), _| Ok(()).inspect(|()| fail("handler"));
+    let jobs = pool.overflow_to(store).attempts(1).start(handler).unwrap();
+    jobs.send(()).unwrap();
+    eventually("the job is dead", || jobs.stats().dead_lettered == 1);
+    assert_eq!(
+        events_of("panics"),
+        [
+            r#"ERROR request: ctlpool: panic caught pool="panics" panic="task""#,
+            r#"ERROR ctlpool: panic caught pool="panics" panic="scope""#,
+            r#"ERROR ctlpool: panic caught pool="panics" panic="handler""#,
+        ]
+    );
+}
+
 #[test]
 fn rejections_drops_panics_and_failed_thread_starts_are_events() {
     let pool = traced(sized(1, 1, 0), "events-1");
@@ -216,11 +322,8 @@ fn rejections_drops_panics_and_failed_thread_starts_are_events() {
     traced(threadless.clone(), "events-2").execute(|| ()).unwrap_err();
     threadless.name("events-3").build().unwrap().execute(|| ()).unwrap_err();
 
-    let events = String::from_utf8(EVENTS.lock().unwrap().clone()).unwrap();
-    let events: Vec<_> =
-        events.lines().filter(|line| line.contains("events-")).map(str::trim).collect();
     assert_eq!(
-        events,
+        events_of("events-"),
         [
             r#"ERROR ctlpool: panic caught pool="events-1" panic="two\nlines""#,
             r#"WARN ctlpool: task rejected pool="events-1" reason="it is full""#,

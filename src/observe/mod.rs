@@ -13,15 +13,23 @@ mod sampler;
 mod timings;
 
 use std::fmt::Display;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 #[cfg(feature = "metrics")]
 pub use sampler::publish_metrics;
 #[cfg(feature = "metrics")]
-pub(crate) use sampler::{Reading, Sample, watch};
+pub(crate) use sampler::{Life, Reading, Sample, watch};
 use smol_str::SmolStr;
+#[cfg(feature = "tracing")]
+use tracing::Span;
 
+use crate::unwind::{Payload, catch, message_of};
 use crate::wait::Moment;
+
+/// Gives a stamp one size in every build, so that no feature decides which jobs are inline.
+#[cfg(not(feature = "tracing"))]
+type Span = std::convert::Infallible;
 
 /// What a pool has turned on.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -62,12 +70,14 @@ impl Observer {
 
     /// For a task that this thread submits now.
     pub(crate) fn stamp(self: &Arc<Self>, keeps_span: bool) -> Stamp {
-        Stamp {
-            observer: self.clone(),
-            waiting_since: if self.wishes.metrics { Moment::now() } else { Moment::NEVER },
-            #[cfg(feature = "tracing")]
-            span: (self.wishes.tracing && keeps_span).then(tracing::Span::current),
-        }
+        let waiting_since = if self.wishes.metrics { Moment::now() } else { Moment::NEVER };
+        #[cfg(feature = "tracing")]
+        let span = (self.wishes.tracing && keeps_span).then(Span::current);
+        #[cfg(feature = "tracing")]
+        let span = span.filter(|span| !span.is_none()).map(Box::new);
+        #[cfg(not(feature = "tracing"))]
+        let span = None;
+        Stamp { observer: self.clone(), waiting_since, span }
     }
 
     #[cold]
@@ -99,22 +109,30 @@ impl Observer {
 pub(crate) struct Stamp {
     observer: Arc<Observer>,
     waiting_since: Moment,
-    #[cfg(feature = "tracing")]
-    span: Option<tracing::Span>,
+    span: Option<Box<Span>>,
 }
 
+/// Wraps the payload of a panic that has been an event already, while its task's span was open.
+pub(crate) struct Told(pub(crate) Payload);
+
 impl Stamp {
-    /// For a task whose wait begins at another time.
+    /// For a task whose wait begins at another time, or never.
     pub(crate) fn waiting_since(self, waiting_since: Moment) -> Self {
         Self { waiting_since, ..self }
     }
 
     pub(crate) fn around<R>(&self, task: impl FnOnce() -> R) -> R {
         #[cfg(feature = "tracing")]
-        let _entered = self.span.as_ref().map(tracing::Span::enter);
+        let _entered = self.span.as_deref().map(Span::enter);
         #[cfg(feature = "metrics")]
         let _timed =
             self.observer.timings.as_ref().map(|timings| timings.start(self.waiting_since));
-        task()
+        catch(task).unwrap_or_else(|payload| {
+            if self.span.is_none() {
+                resume_unwind(payload);
+            }
+            self.observer.tell(Event::Panicked(message_of(&payload)));
+            resume_unwind(Box::new(Told(payload)))
+        })
     }
 }

@@ -1,7 +1,8 @@
 //! Copies counts that are kept anyway to the `metrics` recorder, so that no task pays for them.
 //!
-//! It publishes changes, so two pools of one name add up, and one that has ended leaves no gauge.
+//! Pools of one name add up, and one that has ended adds nothing to a gauge.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 use std::{io, mem};
 
@@ -15,36 +16,57 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// A name without the prefix, a description, and a value. A counter's name ends in `_total`.
 pub(crate) type Reading = (&'static str, &'static str, f64);
 
+/// How far a pool, a scheduler or an overflow layer is in its life.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Life {
+    Running,
+    /// But a handle is left, whose refusals still count.
+    Ended,
+    Gone,
+}
+
+impl Life {
+    pub(crate) fn of(has_ended: bool, has_handles: bool) -> Self {
+        match (has_ended, has_handles) {
+            (false, _) => Self::Running,
+            (true, true) => Self::Ended,
+            (true, false) => Self::Gone,
+        }
+    }
+}
+
 pub(crate) struct Sample {
+    /// As of before the readings.
+    pub(crate) life: Life,
     /// The same names each time.
     pub(crate) readings: Vec<Reading>,
-    pub(crate) is_last: bool,
 }
 
 enum Meter {
-    Counter(Counter),
+    /// With the value that it was last given.
+    Counter(Counter, f64),
     Gauge(Gauge),
 }
 
 struct Watched {
     sample: Box<dyn Fn() -> Sample + Send>,
-    /// Each with the value that it was last given.
-    meters: Vec<(Meter, f64)>,
+    meters: Vec<Meter>,
 }
 
 struct Registry {
-    watched: Vec<Watched>,
+    by_pool_name: BTreeMap<String, Vec<Watched>>,
     has_thread: bool,
 }
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry { watched: Vec::new(), has_thread: false });
+static REGISTRY: Mutex<Registry> =
+    Mutex::new(Registry { by_pool_name: BTreeMap::new(), has_thread: false });
 
 impl Meter {
     fn register(pool: &str, (name, description, _): Reading) -> Self {
         let (name, labels) = (format!("ctlpool_{name}"), [("pool", pool.to_owned())]);
         if name.ends_with("_total") {
             describe_counter!(name.clone(), description);
-            Self::Counter(counter!(name, &labels))
+            Self::Counter(counter!(name, &labels), 0.0)
         } else {
             describe_gauge!(name.clone(), description);
             Self::Gauge(gauge!(name, &labels))
@@ -52,38 +74,39 @@ impl Meter {
     }
 }
 
-impl Watched {
-    /// Returns whether it is to be sampled again.
-    fn publish(&mut self) -> bool {
-        let Sample { readings, is_last } = (self.sample)();
-        for ((meter, last), (.., value)) in self.meters.iter_mut().zip(readings) {
+/// Returns those that are gone. They must be dropped outside the lock, since they hold hooks.
+fn publish(namesakes: &mut Vec<Watched>) -> Vec<Watched> {
+    let mut sums = BTreeMap::<&str, (Gauge, f64)>::new();
+    let gone = namesakes.extract_if(.., |watched| {
+        let Sample { life, readings } = (watched.sample)();
+        for (meter, (name, _, value)) in watched.meters.iter_mut().zip(readings) {
             match meter {
-                Meter::Counter(counter) => {
+                Meter::Counter(counter, last) => {
                     counter.increment((value - mem::replace(last, value)) as u64)
                 }
                 Meter::Gauge(gauge) => {
-                    match (mem::replace(last, value), if is_last { 0.0 } else { value }) {
-                        // An unbounded limit cannot be taken back by subtraction.
-                        (old, new) if old.is_infinite() || new.is_infinite() => gauge.set(new),
-                        (old, new) => gauge.increment(new - old),
-                    }
+                    let (_, sum) = sums.entry(name).or_insert_with(|| (gauge.clone(), 0.0));
+                    *sum += if life == Life::Running { value } else { 0.0 };
                 }
             }
         }
-        !is_last
-    }
+        life == Life::Gone
+    });
+    let gone = gone.collect();
+    sums.into_values().for_each(|(gauge, sum)| gauge.set(sum));
+    gone
 }
 
 /// Publishes `sample` now and every second, with the recorder that is in force now. If the thread
 /// for that cannot be started, the next call tries again.
 pub(crate) fn watch(pool: &str, sample: impl Fn() -> Sample + Send + 'static) -> io::Result<()> {
-    let meters = sample().readings.into_iter().map(|reading| (Meter::register(pool, reading), 0.0));
-    let mut watched = Watched { meters: meters.collect(), sample: Box::new(sample) };
-    if !watched.publish() {
-        return Ok(());
-    }
+    let meters = sample().readings.into_iter().map(|reading| Meter::register(pool, reading));
+    let watched = Watched { meters: meters.collect(), sample: Box::new(sample) };
+    let _gone;
     let mut registry = lock(&REGISTRY);
-    registry.watched.push(watched);
+    let namesakes = registry.by_pool_name.entry(pool.to_owned()).or_default();
+    namesakes.push(watched);
+    _gone = publish(namesakes);
     if !registry.has_thread {
         thread::Builder::new().name("ctlpool-metrics".into()).spawn(keep_publishing)?;
         registry.has_thread = true;
@@ -96,7 +119,7 @@ fn keep_publishing() {
         thread::sleep(PERIOD);
         swallow(publish_metrics);
         let mut registry = lock(&REGISTRY);
-        if registry.watched.is_empty() {
+        if registry.by_pool_name.is_empty() {
             registry.has_thread = false;
             return;
         }
@@ -107,8 +130,9 @@ fn keep_publishing() {
 ///
 /// A thread does this every second. Call it for exact figures: before a scrape, or at exit.
 pub fn publish_metrics() {
-    let ended: Vec<_> =
-        lock(&REGISTRY).watched.extract_if(.., |watched| !watched.publish()).collect();
-    // Outside the lock: this may drop a pool's hooks.
-    drop(ended);
+    let mut gone = Vec::new();
+    lock(&REGISTRY).by_pool_name.retain(|_, namesakes| {
+        gone.extend(publish(namesakes));
+        !namesakes.is_empty()
+    });
 }

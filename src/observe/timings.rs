@@ -29,7 +29,9 @@ impl Timings {
 
     pub(super) fn start(&self, waiting_since: Moment) -> Running<'_> {
         let now = Moment::now();
-        self.wait.record(now.since(waiting_since));
+        if waiting_since != Moment::NEVER {
+            self.wait.record(now.since(waiting_since));
+        }
         Running(&self.run, now)
     }
 }

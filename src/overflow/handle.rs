@@ -61,6 +61,11 @@ impl<J: Storable> OverflowHandle<J> {
         Self { layer, pool, leases }
     }
 
+    #[cfg(feature = "metrics")]
+    pub(super) fn has_clones(&self) -> bool {
+        Arc::strong_count(&self.leases) > 1
+    }
+
     /// Puts `job` in the pool if that has room, and otherwise waits until it is durably stored, for
     /// the [`send_timeout`](super::OverflowBuilder::send_timeout) at most. The pool's own policy
     /// and expiry do not apply.

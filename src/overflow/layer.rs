@@ -15,6 +15,7 @@ use super::outbox::{Load, Outbox, Source, Write};
 use super::pause::Doubling;
 use super::store::{Record, Store, StoreError, StoreErrorKind};
 use super::unstored::Unstored;
+use crate::observe::Observer;
 use crate::pool::Tally;
 use crate::sync::{Counter, Mutex, lock};
 use crate::unwind::catch_message;
@@ -71,6 +72,7 @@ pub(super) enum Clerk {
 pub(super) struct Layer<J> {
     pub(super) settings: Settings,
     pub(super) handler: Handler<J>,
+    pub(super) observer: Option<Arc<Observer>>,
     pub(super) ids: IdSource,
     pub(super) store: Box<dyn Store>,
     pub(super) backlog: Backlog<J>,
@@ -88,10 +90,16 @@ pub(super) struct Layer<J> {
 }
 
 impl<J: Storable> Layer<J> {
-    pub(super) fn new(settings: Settings, store: Box<dyn Store>, handler: Handler<J>) -> Self {
+    pub(super) fn new(
+        settings: Settings,
+        store: Box<dyn Store>,
+        handler: Handler<J>,
+        observer: Option<Arc<Observer>>,
+    ) -> Self {
         Self {
             settings,
             handler,
+            observer,
             ids: IdSource::new(),
             store,
             backlog: Backlog::new(),

@@ -5,13 +5,13 @@ use std::io;
 use super::codec::Storable;
 use super::handle::OverflowHandle;
 use super::outbox::Stage;
-use crate::observe::{Reading, Sample};
+use crate::observe::{Life, Reading, Sample};
 
 impl<J: Storable> OverflowHandle<J> {
     pub(super) fn watch(&self) -> io::Result<()> {
         let jobs = self.clone();
         self.pool.watch(move || Sample {
-            is_last: jobs.layer.outbox.stage() == Stage::Closed,
+            life: Life::of(jobs.layer.outbox.stage() == Stage::Closed, jobs.has_clones()),
             readings: jobs.readings(),
         })
     }

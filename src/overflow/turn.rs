@@ -12,9 +12,10 @@ use super::id::JobId;
 use super::layer::{Attempt, Layer};
 use super::outbox::Source;
 use super::store::{Delivery, Record, Shelf};
+use crate::observe::Event;
 use crate::pool::Reservation;
 use crate::task::Job;
-use crate::unwind::{catch_message, swallow};
+use crate::unwind::{catch, into_words, message_of, swallow};
 
 /// A reason must fit in an AMQP header frame.
 const LONGEST_REASON: usize = 4096;
@@ -124,7 +125,12 @@ impl<J: Storable> Layer<J> {
     #[inline]
     fn attempt(&self, job: &J, id: JobId, failures: u32) -> Result<(), String> {
         let attempt = Attempt { id, number: failures.saturating_add(1) };
-        catch_message(|| (self.handler)(job, attempt).map_err(|error| with_sources(&*error)))?
+        let handle = || (self.handler)(job, attempt).map_err(|error| with_sources(&*error));
+        catch(handle).map_err(|payload| {
+            let event = Event::Panicked(message_of(&payload));
+            self.observer.as_ref().inspect(|observer| observer.tell(event));
+            into_words(payload)
+        })?
     }
 
     fn after_failure(&self, record: Record, mut reason: String) -> Record {

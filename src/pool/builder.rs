@@ -207,9 +207,9 @@ impl Builder {
 
     /// Whether to publish the figures of this pool, its timers and its overflow layers through the
     /// `metrics` crate, labelled with its [name](Self::name). It needs the feature `metrics`, and a
-    /// recorder that is installed before `build`.
+    /// recorder for `metrics` 0.25 that is installed before `build`.
     ///
-    /// Each task then records its wait and its run time, which can cost it an allocation.
+    /// Each task then records its wait and its run time, and is inline up to 24 bytes.
     /// Counters and gauges [follow](crate::publish_metrics) once a second.
     #[cfg(feature = "metrics")]
     pub fn metrics(mut self, enabled: bool) -> Self {
@@ -219,7 +219,8 @@ impl Builder {
 
     /// Whether each task runs in the `tracing` span that was current when it was submitted, and
     /// rejections, dropped tasks, panics and failed thread starts are events with the target
-    /// `ctlpool`. It needs the feature `tracing`, and costs a task an allocation.
+    /// `ctlpool`. It needs the feature `tracing`. A task is then inline up to 24 bytes, and its
+    /// span costs an allocation.
     #[cfg(feature = "tracing")]
     pub fn tracing(mut self, enabled: bool) -> Self {
         self.wishes.tracing = enabled;
@@ -295,11 +296,12 @@ impl Builder {
 
     /// Builds the pool. It has no threads until it gets tasks, unless it is prestarted.
     ///
-    /// On Linux its workers will run on the CPUs that the calling thread may use.
+    /// On Linux its workers, unless they are pinned, will run on the CPUs that the calling thread may use.
     ///
     /// # Errors
     ///
-    /// A setting is out of range or at odds with another, or a prestarted thread failed to start.
+    /// A setting is out of range or at odds with another, the workers cannot be pinned, or a thread
+    /// for `prestart` or `metrics` failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let cpus = Cpus::of_this_thread();
         let (worker_cpus, pinned) = (self.placement.resolve(&cpus)?, self.placement.listed());

@@ -4,9 +4,9 @@ use smol_str::SmolStr;
 
 use super::shared::Shared;
 use super::worker;
-use crate::observe::Event;
+use crate::observe::{Event, Told};
 use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
-use crate::unwind::{Payload, swallow};
+use crate::unwind::{Payload, message_of, swallow};
 use crate::wait::Spinner;
 
 impl Host for Shared {
@@ -83,9 +83,11 @@ impl Host for Shared {
 
     #[cold]
     fn caught(&self, payload: Payload) -> Panic {
-        let panic = Panic::new(self.name(), payload);
-        self.tell(Event::Panicked(panic.message()));
-        panic
+        let payload = payload.downcast::<Told>().map(|told| told.0).unwrap_or_else(|untold| {
+            self.tell(Event::Panicked(message_of(&untold)));
+            untold
+        });
+        Panic::new(self.name(), payload)
     }
 
     #[cold]

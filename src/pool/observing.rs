@@ -2,18 +2,19 @@
 
 #[cfg(feature = "metrics")]
 use std::io;
+use std::sync::Arc;
 
 use super::shared::{PoolHandle, Shared};
 use crate::observe::{Event, Observer, Stamp};
 #[cfg(feature = "metrics")]
 use {
     super::ctl::RunState,
-    crate::observe::{self, Reading, Sample},
+    crate::observe::{self, Life, Reading, Sample},
 };
 
 impl Shared {
     #[inline]
-    fn observer(&self) -> Option<&std::sync::Arc<Observer>> {
+    fn observer(&self) -> Option<&Arc<Observer>> {
         if Observer::CAN_EXIST { self.settings.observer.as_ref() } else { None }
     }
 
@@ -24,6 +25,16 @@ impl Shared {
 }
 
 impl PoolHandle {
+    #[cfg(feature = "overflow")]
+    pub(crate) fn observer(&self) -> Option<Arc<Observer>> {
+        self.0.observer().cloned()
+    }
+
+    pub(crate) fn tell(&self, event: Event<'_>) {
+        // A subscriber that submits a task must not set off another thread start.
+        self.0.settings.id.call_back(|| self.0.tell(event));
+    }
+
     /// For a task that this thread submits now.
     #[inline]
     pub(crate) fn stamp(&self, keeps_span: bool) -> Option<Stamp> {
@@ -42,7 +53,7 @@ impl PoolHandle {
     pub(super) fn watch_itself(&self) -> io::Result<()> {
         let pool = self.clone();
         self.watch(move || Sample {
-            is_last: pool.state() == RunState::Terminated,
+            life: Life::of(pool.state() == RunState::Terminated, Arc::strong_count(&pool.0) > 1),
             readings: pool.readings(),
         })
     }

@@ -34,7 +34,10 @@ impl Placement {
         require(!list.is_empty(), setting, format_args!("it names no CPU; give at least one"))?;
         let repeated = (1..list.len()).find(|&index| list[..index].contains(&list[index]));
         require(repeated.is_none(), setting, format_args!("it names a CPU twice; give each once"))?;
-        let remedy = "name only CPUs that this process may use";
+        let remedy = match cfg!(target_os = "linux") {
+            true => "name only CPUs that this process may use",
+            false => "leave it out on this system",
+        };
         let blame =
             |error| BuildError::caused_by(error, setting, "workers cannot be pinned", remedy);
         list.chunks(each).map(|cpus| Cpus::exactly(cpus).map_err(blame)).collect()

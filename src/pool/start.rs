@@ -98,8 +98,7 @@ impl PoolHandle {
         pool.waiters.ctl.wake_all();
         let unexplained = || io::Error::other("the thread factory did not start the thread");
         let error = answer.err().unwrap_or_else(unexplained);
-        // A subscriber that submits a task must not set off another start.
-        pool.settings.id.call_back(|| pool.tell(Event::NoThread(&error)));
+        self.tell(Event::NoThread(&error));
         Err(NotStarted::Failed(error))
     }
 

@@ -115,6 +115,9 @@ impl Terms<'_> {
             && !Task::is_type::<J>()
             && let Some(stamp) = self.pool.stamp(self.keeps_span)
         {
+            // A wait of zero would improve the figures just when the queue is full.
+            let is_queued = !matches!(route, Route::Caller);
+            let stamp = if is_queued { stamp } else { stamp.waiting_since(Moment::NEVER) };
             let answer = self.send_as_it_is::<_, R>(Observed { job, stamp }, key, route);
             return answer.map_err(|rejected| rejected.map(Observed::into_job));
         }

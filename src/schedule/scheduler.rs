@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::heap::Ticket;
 use super::periodic::{Cadence, Periodic, PeriodicHandle};
 use super::timers::{Books, Timer, Timers};
+use crate::observe::Event;
 use crate::pool::{
     BuildError, PoolHandle, RejectReason, Rejected, RunState, SubmitError, ThreadPool,
 };
@@ -50,10 +51,14 @@ fn admit(timers: &Arc<Timers>) -> Result<MutexGuard<'_, Books>, RejectReason> {
     if books.pending >= books.max_pending {
         return Err(RejectReason::Full);
     }
-    if !books.thread_started {
-        timers.start_thread().map_err(|_| RejectReason::NoThread)?;
-        books.thread_started = true;
+    if !books.thread_started
+        && let Err(error) = timers.start_thread()
+    {
+        drop(books);
+        timers.pool.tell(Event::NoThread(&error));
+        return Err(RejectReason::NoThread);
     }
+    books.thread_started = true;
     books.pending += 1;
     Ok(books)
 }

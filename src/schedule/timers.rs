@@ -88,13 +88,14 @@ impl Timers {
 
     #[cfg(feature = "metrics")]
     pub(super) fn sample(&self) -> crate::observe::Sample {
-        let (is_last, books) = (self.ended.load(Relaxed) != 0, self.books());
+        let life = crate::observe::Life::of(self.ended.load(Relaxed) != 0, false);
+        let books = self.books();
         let readings = vec![
             ("timers_pending", "Timers and periodic jobs.", books.pending as f64),
             ("timers_max_pending", "How many may be pending.", books.max_pending as f64),
             ("timers_missed_ticks_total", "Ticks that were skipped.", books.missed as f64),
         ];
-        crate::observe::Sample { readings, is_last }
+        crate::observe::Sample { life, readings }
     }
 
     /// No user code may run under this lock, and so no timer may be dropped.

@@ -15,13 +15,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::job::ScopedJob;
-use crate::observe::Stamp;
+use crate::observe::{Event, Stamp};
 use crate::once_box::OnceBox;
 use crate::pool::PoolHandle;
 use crate::sync::deque::{Steal, Stealer, Worker};
 use crate::sync::{AtomicU64, Mutex, fence, fence_after_rmw, lock};
 use crate::task::{Host, Job, Observed, Offer};
-use crate::unwind::{Payload, catch};
+use crate::unwind::{Payload, catch, message_of};
 use crate::wait::{Deadline, Moment, Spinner, Stopwatch, WakerCell};
 
 /// How long a thread looks for a task before it leaves, or sleeps.
@@ -114,7 +114,10 @@ impl Crew {
     fn note_panic(&self, payload: Payload) {
         let mut first = lock(&self.first_panic);
         if first.is_none() {
+            let message = message_of(&payload).map(str::to_owned);
             *first = Some(payload);
+            drop(first);
+            self.pool.tell(Event::Panicked(message.as_deref()));
         } else {
             drop(first);
             self.pool.host().report(self.pool.host().caught(payload));

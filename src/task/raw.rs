@@ -14,7 +14,7 @@ const EXPIRY_OFFSET: usize = Storage::BYTES - size_of::<Moment>();
 
 /// Whether [`execute`](crate::PoolHandle::execute) stores this job without allocating: it does for
 /// a size of up to 48 bytes and an alignment of up to 16. A task that can expire has 40 bytes,
-/// and one in a pool with metrics or tracing is boxed unless it is far smaller.
+/// and one in a pool with metrics or tracing has 24 fewer.
 ///
 /// ```
 /// let (small, large) = ([0u8; 48], [0u8; 49]);
