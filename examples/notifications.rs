@@ -27,6 +27,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(55);
 
 #[derive(Serialize, Deserialize)]
 struct Notification {
+    /// Tells this run's jobs from those that an interrupted one has left on a broker.
+    run: u64,
     user: usize,
     text: String,
 }
@@ -55,12 +57,17 @@ fn open_store(pool: &ThreadPool, folder: &Path) -> Result<OverflowBuilder, Box<d
 }
 
 /// Returns how many notifications went straight to the pool.
-fn send_burst(jobs: &OverflowHandle<Notification>) -> Result<usize, Box<dyn Error + Send + Sync>> {
+fn send_burst(
+    jobs: &OverflowHandle<Notification>,
+    run: u64,
+) -> Result<usize, Box<dyn Error + Send + Sync>> {
     let (mut receipts, mut in_pool) = (VecDeque::new(), 0);
     for user in 0..USERS {
-        receipts.push_back(
-            jobs.send_nowait(Notification { user, text: format!("Hello, user {user}") })?,
-        );
+        receipts.push_back(jobs.send_nowait(Notification {
+            run,
+            user,
+            text: format!("Hello, user {user}"),
+        })?);
         let keep = if user + 1 < USERS { IN_FLIGHT } else { 0 };
         for receipt in receipts.drain(..receipts.len().saturating_sub(keep)) {
             in_pool += usize::from(receipt.wait()?.place == Place::Pool);
@@ -77,22 +84,25 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build()?;
     let folder = tempfile::tempdir()?;
     let deliveries: Arc<[AtomicU32]> = (0..USERS).map(|_| AtomicU32::new(0)).collect();
-    let ledger = deliveries.clone();
+    let (ledger, run) = (deliveries.clone(), fastrand::u64(..));
     let jobs = open_store(&pool, folder.path())?
         .attempts(3)
         .backoff(Duration::from_millis(100), Duration::from_secs(1))
         .start(move |notification: &Notification, attempt| {
-            deliver(notification, attempt)?;
-            ledger[notification.user].fetch_add(1, Relaxed);
+            if notification.run == run {
+                deliver(notification, attempt)?;
+                ledger[notification.user].fetch_add(1, Relaxed);
+            }
             Ok(())
         })?;
+    jobs.delete_dead_letters(|_| true)?;
     let users_with =
         |enough: u32| deliveries.iter().filter(|count| count.load(Relaxed) >= enough).count();
 
     let start = Instant::now();
     let sender = thread::spawn({
         let jobs = jobs.handle();
-        move || send_burst(&jobs)
+        move || send_burst(&jobs, run)
     });
     let mut sender = Some(sender);
     let mut in_pool = 0;

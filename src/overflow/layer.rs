@@ -165,6 +165,8 @@ impl<J: Storable> Layer<J> {
     }
 
     pub(super) fn store_error(&self) -> Option<StoreError> {
-        lock(&self.errors).iter().flatten().next().cloned()
+        let [writing, reading] = lock(&self.errors).clone();
+        // With nothing to write, the writer would never learn that a store has come back.
+        writing.filter(|error| !error.is_passing() || self.outbox.counts().0 > 0).or(reading)
     }
 }

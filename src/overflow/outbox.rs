@@ -63,6 +63,8 @@ struct Pending<J> {
     of_memory: Load,
     /// Jobs that were accepted, and that no store will ever take.
     stranded: Vec<Unstored<J>>,
+    /// What those that were too large are known to take.
+    stranded_bytes: usize,
     /// Deliveries whose writes have been confirmed, and which can therefore leave the store.
     replaced: Vec<u64>,
     stage: Stage,
@@ -122,6 +124,7 @@ impl<J> Outbox<J> {
             of_senders: Load::default(),
             of_memory: Load::default(),
             stranded: Vec::new(),
+            stranded_bytes: 0,
             replaced: Vec::new(),
             stage: Stage::Open,
         };
@@ -131,8 +134,10 @@ impl<J> Outbox<J> {
     fn change<R>(&self, change: impl FnOnce(&mut Pending<J>) -> R) -> R {
         let mut pending = lock(&self.pending);
         let result = change(&mut pending);
-        let held =
-            Load { jobs: pending.of_memory.jobs + pending.stranded.len(), ..pending.of_memory };
+        let held = Load {
+            jobs: pending.of_memory.jobs + pending.stranded.len(),
+            bytes: pending.of_memory.bytes + pending.stranded_bytes,
+        };
         // Every send reads this line, so it is written only when it changes.
         if held.reaches(self.limit) != self.is_overrun() {
             self.is_overrun.store(held.reaches(self.limit).into(), Relaxed);
@@ -173,11 +178,19 @@ impl<J> Outbox<J> {
     }
 
     pub(super) fn strand(&self, job: Unstored<J>) {
-        self.change(|pending| pending.stranded.push(job));
+        self.change(|pending| {
+            if let Cause::TooLarge(limit) = job.cause() {
+                pending.stranded_bytes += limit;
+            }
+            pending.stranded.push(job);
+        });
     }
 
     pub(super) fn take_stranded(&self) -> Vec<Unstored<J>> {
-        self.change(|pending| mem::take(&mut pending.stranded))
+        self.change(|pending| {
+            pending.stranded_bytes = 0;
+            mem::take(&mut pending.stranded)
+        })
     }
 
     /// For when nobody is left to hand them to.

@@ -49,18 +49,19 @@ pub(super) struct Spilled<J> {
 /// never could.
 pub struct Receipt<J: Storable> {
     id: JobId,
-    place: Place,
+    /// `None` once the outcome has been taken.
+    place: Option<Place>,
     spilled: Option<Spilled<J>>,
 }
 
 impl<J: Storable> Receipt<J> {
     #[inline]
     pub(super) fn in_pool(id: JobId) -> Self {
-        Self { id, place: Place::Pool, spilled: None }
+        Self { id, place: Some(Place::Pool), spilled: None }
     }
 
     pub(super) fn in_outbox(id: JobId, spilled: Spilled<J>) -> Self {
-        Self { id, place: Place::Store, spilled: Some(spilled) }
+        Self { id, place: Some(Place::Store), spilled: Some(spilled) }
     }
 
     /// The id that the handler will see.
@@ -79,6 +80,10 @@ impl<J: Storable> Receipt<J> {
     /// # Errors
     ///
     /// The job comes back if the store fails, the time runs out, or a shutdown gives up on it.
+    ///
+    /// # Panics
+    ///
+    /// If `.await` has already taken the outcome.
     #[inline]
     pub fn wait(self) -> Result<Sent, Unstored<J>> {
         let limit = self.spilled.as_ref().map(|spilled| spilled.layer.settings.send_timeout);
@@ -101,19 +106,21 @@ impl<J: Storable> Receipt<J> {
     /// Takes the answer, or else the job.
     #[inline]
     fn redeem(&mut self) -> Result<Sent, Unstored<J>> {
+        let place =
+            self.place.take().expect("the outcome has already been taken from this receipt");
         let answer = self.spilled.take().map_or(Ok(()), |spilled| spilled.redeem(self.id));
-        answer.map(|()| Sent { id: self.id, place: self.place })
+        answer.map(|()| Sent { id: self.id, place })
     }
 }
 
 impl<J: Storable> Spilled<J> {
     fn redeem(self, id: JobId) -> Result<(), Unstored<J>> {
         let Self { layer, serial, ticket } = self;
-        let withdrawn = if ticket.is_answered() { None } else { layer.outbox.withdraw(serial) };
-        let answer = match withdrawn {
-            Some(job) => {
+        let withdraw = || Some((layer.store_error(), layer.outbox.withdraw(serial)?));
+        let answer = match if ticket.is_answered() { None } else { withdraw() } {
+            Some((store_error, job)) => {
                 layer.progress.fence_and_wake_all();
-                Err(Unstored::new(id, job, Cause::TimedOut(layer.store_error())))
+                Err(Unstored::new(id, job, Cause::TimedOut(store_error)))
             }
             None => ticket.tear().expect("a write is answered as it leaves the outbox"),
         };

@@ -124,7 +124,7 @@ pub enum Verdict {
 pub enum StoreErrorKind {
     /// The broker is away. Only this kind makes a job wait in the buffer; others hand it back.
     Unavailable,
-    /// Another process has the file open.
+    /// Another process has the file open, or another connection has a queue to itself.
     InUse,
     /// The file is damaged, or is no job store.
     Damaged,

@@ -45,8 +45,8 @@ impl<J> Ticket<J> {
         matches!(*lock(&self.state), State::Answered(_))
     }
 
-    pub(super) fn block(&self, deadline: Deadline) -> bool {
-        self.sender.block_until(deadline, || self.is_answered())
+    pub(super) fn block(&self, deadline: Deadline) {
+        self.sender.block_until(deadline, || self.is_answered());
     }
 
     pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<()> {

@@ -3,6 +3,7 @@
 //! It never waits for a group to fill: one forms while the last is being written.
 
 use std::iter;
+use std::time::Duration;
 
 use super::codec::Storable;
 use super::layer::{Clerk, Layer};
@@ -12,6 +13,9 @@ use super::store::{Record, Shelf, StoreError, StoreErrorKind};
 use crate::wait::Deadline;
 
 const LARGEST_GROUP: usize = 1024;
+/// How long new writes wait after a group that went back to its senders. A store that has failed
+/// may log in or open its file again for each call.
+const REST: Duration = Duration::from_millis(50);
 
 pub(super) struct Writer<'layer, J> {
     layer: &'layer Layer<J>,
@@ -24,6 +28,7 @@ pub(super) struct Writer<'layer, J> {
     pause: Pause,
     /// Whether untried writes must wait out the pause too.
     store_is_away: bool,
+    rest_end: Option<Deadline>,
 }
 
 impl<'layer, J: Storable> Writer<'layer, J> {
@@ -35,14 +40,18 @@ impl<'layer, J: Storable> Writer<'layer, J> {
             retry_size: LARGEST_GROUP,
             pause: Pause::default(),
             store_is_away: false,
+            rest_end: None,
         };
         while layer.outbox.stage() < Stage::Closed {
             let pause_end = writer.pause.end();
             let retried = pause_end.is_none() && writer.retry();
-            let must_wait = writer.store_is_away && writer.pause.end().is_some();
+            writer.rest_end.take_if(|end| end.has_passed());
+            let must_wait =
+                writer.rest_end.is_some() || writer.store_is_away && writer.pause.end().is_some();
             let wrote = !must_wait && writer.write_untried();
             if !retried && !wrote {
-                layer.writer_bell.wait(pause_end.unwrap_or(Deadline::Never));
+                let next_try = pause_end.into_iter().chain(writer.rest_end).min();
+                layer.writer_bell.wait(next_try.unwrap_or(Deadline::Never));
             }
         }
     }
@@ -100,7 +109,9 @@ impl<'layer, J: Storable> Writer<'layer, J> {
         self.store_is_away = error.as_ref().is_some_and(StoreError::is_passing);
         layer.note_error(Clerk::Writer, error);
 
+        let has_failed = answers.iter().all(Result::is_err);
         let has_setback = layer.outbox.conclude(serials.into_iter().zip(answers));
+        self.rest_end = (has_failed && !has_setback).then(|| Deadline::after(REST));
         layer.reader_bell.ring();
         layer.progress.fence_and_wake_all();
         !has_setback

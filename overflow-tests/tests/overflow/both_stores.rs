@@ -45,7 +45,7 @@ fn a_senders_own_id_reaches_the_handler_by_either_way(site: &Site) {
     assert_eq!(runs.sorted(), [(0, ids[0], 1), (1, ids[1], 1), (2, ids[2], 1)]);
 }
 
-fn ids_differ_across_threads_and_restarts(site: &Site) {
+fn ids_differ_across_threads_and_layers(site: &Site) {
     let pool = sized(1, 1, 300_000).build().unwrap();
     let ids = Mutex::new(HashSet::new());
     for _ in 0..2 {
@@ -322,6 +322,8 @@ fn a_shutdown_does_not_wait_past_its_limit_for_a_job_which_then_runs_again(site:
     gate.await_arrivals(1);
     assert_eq!(jobs.shutdown(Duration::from_secs(3)).running, 1);
 
+    // On a slow disk, the store closes after the limit.
+    eventually("the store has closed", || !site.is_in_use());
     let _jobs = site.layer(&pool).start(runs.handler()).unwrap();
     runs.await_jobs([7]);
 }
@@ -419,6 +421,8 @@ fn every_job_reported_as_stored_runs_through_fifty_kills(site: &Site) {
     eventually("every stored job has run", || journal.all_ran("stored"));
     service.stop();
     assert_eq!(journal.lines("refused"), [""; 0]);
+    let ids = [journal.lines("stored"), journal.lines("pool")].concat();
+    assert_eq!(HashSet::<&String>::from_iter(&ids).len(), ids.len(), "a restart reused an id");
 }
 
 macro_rules! on_both_stores {
@@ -439,7 +443,7 @@ macro_rules! on_both_stores {
 on_both_stores! {
     a_job_goes_to_the_pool_or_else_to_the_store_and_runs_once_under_its_id,
     a_senders_own_id_reaches_the_handler_by_either_way,
-    ids_differ_across_threads_and_restarts,
+    ids_differ_across_threads_and_layers,
     store_first_stores_a_job_although_the_pool_has_room,
     stored_jobs_get_their_share_while_new_ones_keep_the_pool_full,
     errors_and_panics_are_retried_and_then_kept_to_list_resend_or_delete,

@@ -1,8 +1,11 @@
 //! The layer in front of a store that stalls or fails on command.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ctlpool::overflow::{
     Cause, FileStore, OverflowBuilder, Place, Record, Store, StoreError, StoreErrorKind, Taken,
@@ -19,7 +22,17 @@ type Rule = Arc<dyn Fn(&[Record]) -> Result<(), StoreError> + Send + Sync>;
 #[derive(Clone)]
 struct Switch(Arc<Mutex<Rule>>);
 
-struct Switched(FileStore, Switch);
+/// With counts of its takes and its settlements, it fails some of the first of each.
+struct Switched(FileStore, Switch, Option<[AtomicU32; 2]>);
+
+impl Switched {
+    fn stumble(&self, call: usize) -> Result<(), StoreError> {
+        match self.2.as_ref().map(|counts| counts[call].fetch_add(1, Relaxed)) {
+            Some(0 | 1 | 3) => Err(StoreError::new(StoreErrorKind::Io, "a stumble")),
+            _ => Ok(()),
+        }
+    }
+}
 
 impl Switch {
     fn new() -> Self {
@@ -50,7 +63,7 @@ impl Switch {
     }
 
     fn layer(&self, site: &Site, pool: &PoolHandle) -> OverflowBuilder {
-        let store = Switched(FileStore::open(site.path()).unwrap(), self.clone());
+        let store = Switched(FileStore::open(site.path()).unwrap(), self.clone(), None);
         pool.overflow_to(store).backoff(MOMENT, MOMENT).send_timeout(PATIENCE)
     }
 }
@@ -62,10 +75,12 @@ impl Store for Switched {
     }
 
     fn take(&self, workers: usize, waker: &Waker) -> Result<Taken, StoreError> {
+        self.stumble(0)?;
         self.0.take(workers, waker)
     }
 
     fn settle(&self, done: &[u64], unstarted: &[u64]) -> Result<(), StoreError> {
+        self.stumble(1)?;
         self.0.settle(done, unstarted)
     }
 
@@ -303,6 +318,66 @@ fn an_accepted_job_that_can_never_be_stored_is_stranded_and_not_dropped() {
     pool.wait_idle();
     let [stranded] = handle.take_stranded().try_into().unwrap();
     assert_eq!((stranded.cause().clone(), stranded.into_inner()), (Cause::ShutDown, 1.5));
+}
+
+#[test]
+fn stranded_jobs_that_fill_the_buffers_bytes_keep_new_ones_out_of_the_pool() {
+    let (site, pool) = (Site::file(), ThreadPool::single().unwrap());
+    let layer = site.layer(&pool).buffer(100, 16 << 20);
+    let jobs = layer.start(|_: &String, _| Err("no".into())).unwrap();
+    let huge = || "x".repeat(16 << 20);
+    assert_eq!(jobs.send(huge()).unwrap().place, Place::Pool);
+    pool.wait_idle();
+    assert!(matches!(jobs.send(huge()).unwrap_err().cause(), Cause::TooLarge(_)));
+    assert_eq!(jobs.take_stranded().len(), 1);
+    assert_eq!(jobs.send(String::new()).unwrap().place, Place::Pool);
+}
+
+#[test]
+fn a_stores_absence_is_not_reported_once_nothing_waits_for_it() {
+    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
+    let error = Some(switch.fail_with(StoreErrorKind::Unavailable));
+    let receipt = jobs.send_nowait(0).unwrap();
+    eventually("the absence is noticed", || jobs.stats().store_error == error);
+    assert_eq!(receipt.wait_timeout(MOMENT).unwrap_err().cause(), &Cause::TimedOut(error));
+    assert_eq!(jobs.stats().store_error, None);
+}
+
+#[test]
+fn a_store_that_hands_every_job_back_gets_a_rest_between_calls() {
+    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
+    switch.fail_with(StoreErrorKind::Denied);
+    let start = Instant::now();
+    (0..3).for_each(|job| _ = jobs.send(job).unwrap_err());
+    assert!(start.elapsed() >= Duration::from_millis(100));
+}
+
+#[test]
+fn a_receipt_that_has_reported_a_failure_never_reports_success() {
+    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
+    switch.fail_with(StoreErrorKind::Io);
+    let mut receipt = jobs.send_nowait(0).unwrap();
+    pollster::block_on(&mut receipt).unwrap_err();
+    catch_unwind(AssertUnwindSafe(|| receipt.wait())).unwrap_err();
+}
+
+#[test]
+fn every_job_runs_once_and_leaves_a_store_that_often_fails_to_take_and_settle() {
+    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let failures = Some([0, 0].map(AtomicU32::new));
+    let store = Switched(FileStore::open(site.path()).unwrap(), switch, failures);
+    let layer = pool.overflow_to(store).store_first(true).send_timeout(PATIENCE);
+    let jobs = layer.start(runs.handler()).unwrap();
+    for job in 0..10 {
+        jobs.send(job).unwrap();
+        runs.await_jobs(0..=job);
+    }
+    finish(jobs);
+    assert_eq!(runs.all().len(), 10);
+    site.assert_empty();
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ctlpool::overflow::{
-    Cause, DeadLetter, JobId, Overflow, Place, RabbitMq, RabbitMqBuilder, StoreErrorKind,
+    Cause, DeadLetter, JobId, Overflow, Place, RabbitMq, RabbitMqBuilder, Record, Shelf, Store,
+    StoreErrorKind,
 };
 use ctlpool::{PoolHandle, ThreadPool, WhenFull};
 use lapin::BasicProperties;
@@ -120,6 +121,35 @@ fn a_queue_with_other_arguments_is_refused_and_keeps_its_messages() {
         "{error}"
     );
     assert_eq!(client.fetch(queue).data, b"1");
+}
+
+#[test]
+#[ignore = "needs scripts/with-rabbitmq"]
+fn a_retry_queue_with_other_arguments_fails_only_its_own_records() {
+    let broker = Broker::shared();
+    let (client, queue) = (broker.client(), format!("{}.retry.9", broker.queue));
+    let options = QueueDeclareOptions::durable();
+    block_on(client.channel.queue_declare(queue.into(), options, Default::default())).unwrap();
+    let record = |shelf| Record { shelf, ..Record::new(JobId::from(1), b"1"[..].into()) };
+    let records = [Shelf::Ready, Shelf::Later(Duration::from_secs(1)), Shelf::Dead].map(record);
+    let answers = store(&broker).connect().unwrap().put(&records);
+    let kinds = answers.into_iter().map(|answer| answer.map_err(|error| error.kind()));
+    assert_eq!(Vec::from_iter(kinds), [Ok(()), Err(StoreErrorKind::Misconfigured), Ok(())]);
+}
+
+#[test]
+#[ignore = "needs scripts/with-rabbitmq"]
+fn readers_of_dead_letters_each_see_them_all() {
+    let (site, pool) = (Site::Queue(Broker::shared()), ThreadPool::single().unwrap());
+    let layers = [(); 2].map(|()| site.layer(&pool).attempts(1));
+    let layers = layers.map(|layer| layer.start(|_: &u32, _| Err("no".into())).unwrap());
+    (0..50).for_each(|job| _ = layers[0].send(job).unwrap());
+    await_dead_letters(&layers[0], 50);
+    thread::scope(|scope| {
+        for jobs in layers.iter().chain(&layers) {
+            scope.spawn(|| assert_eq!(jobs.dead_letters(100).unwrap().len(), 50));
+        }
+    });
 }
 
 #[test]

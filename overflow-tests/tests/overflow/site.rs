@@ -8,7 +8,7 @@ use std::time::Duration;
 use ctlpool::PoolHandle;
 use ctlpool::overflow::{
     Attempt, DeadLetter, FileStore, HandlerResult, JobId, Overflow, OverflowBuilder, RabbitMq,
-    Storable,
+    Storable, StoreErrorKind,
 };
 use tempfile::TempDir;
 
@@ -41,6 +41,12 @@ impl Site {
             }
         };
         layer.backoff(MOMENT, MOMENT).send_timeout(PATIENCE)
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        matches!(self, Self::File(_))
+            && FileStore::open(self.path())
+                .is_err_and(|error| error.kind() == StoreErrorKind::InUse)
     }
 
     /// What the test service needs to open the store.

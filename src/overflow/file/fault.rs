@@ -30,7 +30,7 @@ impl Fault {
             (Damaged, format!("is damaged, or is no job store ({why}); restore it or move it away"))
         };
         let (kind, what) = match self {
-            Self::Redb(redb::Error::DatabaseAlreadyOpen) => {
+            Self::Redb(redb::Error::DatabaseAlreadyOpen | redb::Error::LockProtocolMismatch) => {
                 (InUse, "is in use; one process at a time can open it, once".to_owned())
             }
             Self::Redb(redb::Error::Io(error))

@@ -134,13 +134,14 @@ impl Broker {
     }
 
     pub(super) fn explain(&self, error: &lapin::Error) -> StoreError {
-        use StoreErrorKind::{Denied, Misconfigured, Unavailable};
+        use StoreErrorKind::{Denied, InUse, Misconfigured, Unavailable};
 
         let kind = match error.kind() {
             ErrorKind::ProtocolError(refusal) => match refusal.kind() {
                 AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED)
                 | AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => Denied,
                 AMQPErrorKind::Soft(AMQPSoftError::PRECONDITIONFAILED) => Misconfigured,
+                AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED) => InUse,
                 _ => Unavailable,
             },
             // How rustls reports a certificate that it does not trust, or cannot read.

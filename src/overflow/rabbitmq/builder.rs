@@ -72,12 +72,13 @@ impl RabbitMqBuilder {
         self
     }
 
-    /// Logs in, and declares the queues. A broker that is away is no error: the store keeps trying.
+    /// Logs in, and declares the queue and that of its dead letters. A broker that is away is no
+    /// error: the store keeps trying. Each retry queue is declared when it is first needed.
     ///
     /// # Errors
     ///
     /// If a setting cannot work, the broker refuses the login, its certificate is not trusted, or
-    /// it has one of the queues with other arguments.
+    /// it has one of those two queues with other arguments.
     pub fn connect(self) -> Result<RabbitMq, StoreError> {
         let uri = self.uri()?;
         let Self { queue, consuming, tls, .. } = self;

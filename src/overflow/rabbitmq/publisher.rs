@@ -33,13 +33,13 @@ impl Publisher {
     }
 
     /// Sends all the records, and then waits for their confirms.
-    pub(super) fn publish(
+    pub(super) fn publish<'a>(
         &mut self,
         broker: &Broker,
-        records: &[Record],
+        records: impl Iterator<Item = &'a Record> + Clone,
         limit: Duration,
     ) -> Result<Vec<Result<(), StoreError>>, StoreError> {
-        records.iter().try_for_each(|record| self.declare(broker, record.shelf))?;
+        records.clone().try_for_each(|record| self.declare(broker, record.shelf))?;
         let channel = &self.link.channel;
         let options = BasicPublishOptions { mandatory: true, ..Default::default() };
         let publish = async |record: &Record| {
@@ -50,7 +50,7 @@ impl Publisher {
                 .await?
                 .await
         };
-        let confirms = broker.finish(limit, join_all(records.iter().map(publish)))?;
+        let confirms = broker.finish(limit, join_all(records.map(publish)))?;
 
         // An unroutable message is acked as well. lapin may pin its return on another's confirm, so
         // none of them can be trusted.

@@ -35,6 +35,10 @@ impl Queues {
         }
     }
 
+    pub(super) fn dead_letter_lock(&self) -> String {
+        self.name(Shelf::Dead) + ".lock"
+    }
+
     pub(super) fn arguments(&self, shelf: Shelf) -> FieldTable {
         let mut arguments = FieldTable::default();
         let mut set = |name: &str, value| _ = arguments.insert(name.into(), value);

@@ -1,5 +1,6 @@
 //! The store, which keeps one publisher and one consumer, and replaces each when it fails.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::task::Waker;
 use std::time::Duration;
@@ -63,14 +64,41 @@ impl RabbitMq {
         Ok(publisher)
     }
 
-    fn publish(&self, records: &[Record]) -> Result<Vec<Result<(), StoreError>>, StoreError> {
+    /// The publisher is dropped if `work` fails.
+    fn with_publisher<R>(
+        &self,
+        work: impl FnOnce(&mut Publisher) -> Result<R, StoreError>,
+    ) -> Result<R, StoreError> {
         // Out of the lock while it is in use, so that `close` need not wait for it.
         let kept =
             lock(&self.publisher).take().filter(|kept| kept.link.channel.status().connected());
         let mut publisher = kept.map_or_else(|| Self::connect_publisher(&self.broker), Ok)?;
-        // No limit: a broker with a memory alarm holds on to the messages until it recovers.
-        let answers = publisher.publish(&self.broker, records, Duration::MAX)?;
+        let result = work(&mut publisher)?;
         *lock(&self.publisher) = Some(publisher);
+        Ok(result)
+    }
+
+    fn publish(&self, records: &[Record]) -> Result<Vec<Result<(), StoreError>>, StoreError> {
+        // A retry queue that cannot be declared must fail only its own records.
+        let mut declarations = HashMap::new();
+        let mut answers = Vec::new();
+        for &Record { shelf, .. } in records {
+            let declare =
+                || self.with_publisher(|publisher| publisher.declare(&self.broker, shelf));
+            match declarations.entry(self.broker.queues.name(shelf)).or_insert_with(declare) {
+                Err(error) if error.is_passing() => return Err(error.clone()),
+                declared => answers.push(declared.clone()),
+            }
+        }
+        let (answers_due, routable): (Vec<_>, Vec<_>) =
+            answers.iter_mut().zip(records).filter(|(answer, _)| answer.is_ok()).unzip();
+        if !routable.is_empty() {
+            // No limit: a broker with a memory alarm holds on to the messages until it recovers.
+            let confirms = self.with_publisher(|publisher| {
+                publisher.publish(&self.broker, routable.into_iter(), Duration::MAX)
+            })?;
+            answers_due.into_iter().zip(confirms).for_each(|(answer, confirm)| *answer = confirm);
+        }
         Ok(answers)
     }
 
