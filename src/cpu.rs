@@ -77,14 +77,14 @@ pub(crate) fn sharpen_timers() {
 /// Starts to fetch the cache line of `target`, for writing.
 #[inline(always)]
 #[allow(unsafe_code, unused_variables)]
-pub(crate) fn prefetch_for_write<T>(target: &T) {
+pub(crate) fn prefetch_for_write<T>(target: *const T) {
     // The intrinsic degrades to a read prefetch unless the whole build enables `prfchw`.
     #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a prefetch changes no state that a program can see.
+    // SAFETY: a prefetch changes no state that a program can see, whatever the address.
     unsafe {
         std::arch::asm!(
             "prefetchw [{}]",
-            in(reg) std::ptr::from_ref(target),
+            in(reg) target,
             options(nostack, preserves_flags, readonly),
         );
     }

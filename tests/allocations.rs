@@ -5,6 +5,7 @@ mod counting;
 mod support;
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -72,6 +73,29 @@ fn execute_allocates_only_for_large_or_over_aligned_closures_and_submit_once() {
     check(account, &pool, [1u128; 3], 0);
     check(account, &pool, [1u8; 49], 1);
     check(account, &pool, OverAligned(1), 1);
+}
+
+#[test]
+fn the_boxes_of_large_closures_are_freed_by_submitters_or_with_the_pool() {
+    const TASKS: isize = 4000;
+    let (submitter, workers) = (open_account!(), open_account!());
+    let total = || submitter.bytes.load(Relaxed) + workers.bytes.load(Relaxed);
+    let before = total();
+    submitter.join();
+    let pool = workers.pool(Builder::single().prestart(true));
+    let capture = Arc::new(());
+    let burst = || {
+        let gate = Gate::holding(&pool, 1);
+        (0..TASKS).for_each(|_| pool.execute(task_holding((capture.clone(), [0u8; 192]))).unwrap());
+        drop(gate);
+        pool.wait_idle();
+    };
+    burst();
+    assert_eq!(Arc::strong_count(&capture), 1);
+    let (kept, ()) = submitter.bytes_kept_by(|| (0..20).for_each(|_| burst()));
+    assert!(kept < TASKS * 200, "{kept} bytes");
+    drop(pool);
+    assert!(total() - before < 4 << 10, "{} bytes", total() - before);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use super::config::Config;
 use super::ctl::MAX_THREADS;
 use super::factory::NewThread;
 use super::hooks::Hooks;
+use super::husks::Husks;
 use super::insider::PoolId;
 use super::owner::ThreadPool;
 use super::placement::Placement;
@@ -339,7 +340,8 @@ impl Builder {
             most_threads: self.placement.most_threads(),
             hooks: self.hooks,
         };
-        let pool = ThreadPool::own(PoolHandle(Shared::new(config, queue, settings).into()));
+        let shared = Shared::new(config, queue, Husks::new(self.prestart), settings);
+        let pool = ThreadPool::own(PoolHandle(shared.into()));
         #[cfg(feature = "metrics")]
         pool.watch_itself().map_err(|error| {
             BuildError::caused_by(

@@ -6,6 +6,7 @@ mod ctl;
 mod factory;
 mod flood;
 mod hooks;
+mod husks;
 mod insider;
 mod live;
 mod patience;

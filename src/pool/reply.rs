@@ -38,6 +38,9 @@ impl Reply<()> for NoHandle {
         expiry: Option<Moment>,
         pool: &PoolHandle,
     ) -> (Self, RawTask) {
+        if RawTask::would_leave_husk::<J>(expiry.is_some()) {
+            pool.0.husks.make_room();
+        }
         (Self(Task::tracker_for(&job, &*pool.0)), Task::erase(job, expiry))
     }
 

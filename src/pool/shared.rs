@@ -13,6 +13,7 @@ use smol_str::SmolStr;
 use super::config::Config;
 use super::ctl::{Ctl, RunState};
 use super::hooks::Hooks;
+use super::husks::Husks;
 use super::insider::PoolId;
 use super::limits::Limits;
 use super::live::Live;
@@ -87,12 +88,13 @@ pub(super) struct Shared {
     pub(super) dead_entries: CachePadded<AtomicU64>,
     /// Held to compact the queue, and to close it.
     pub(super) compaction: Mutex<()>,
+    pub(super) husks: CachePadded<Husks>,
     pub(super) tallies: CachePadded<Tallies>,
     pub(super) roster: CachePadded<Roster>,
 }
 
 impl Shared {
-    pub(super) fn new(config: Config, queue: TaskQueue, settings: Settings) -> Self {
+    pub(super) fn new(config: Config, queue: TaskQueue, husks: Husks, settings: Settings) -> Self {
         let (list, max_threads) = (WaitList::new, config.max_threads);
         Self {
             ctl: Ctl::new(config.core_threads, config.max_threads),
@@ -113,6 +115,7 @@ impl Shared {
             settings,
             dead_entries: AtomicU64::new(0).into(),
             compaction: Mutex::new(()),
+            husks: husks.into(),
             tallies: Tallies::default().into(),
             roster: Roster::new().into(),
         }

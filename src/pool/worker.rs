@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::ctl::RunState;
 use super::factory::Wrapper;
+use super::husks::Handful;
 use super::idle::Idler;
 use super::roster::Member;
 use super::shared::{PoolHandle, Shared};
@@ -62,6 +63,7 @@ pub(super) fn main(handle: &PoolHandle, member: &Arc<Member>, wrapper: Wrapper) 
         member: member.clone(),
         index: seat.index(),
         owes_signal: Cell::new(false),
+        husks: RefCell::new(Handful::new()),
     });
     CURRENT.with(|current| current.replace(Some(worker.clone())));
 
@@ -79,6 +81,7 @@ pub(super) struct Worker {
     /// Whether it has given back a place, and told nobody. That takes a fence, and the next pop is
     /// one.
     owes_signal: Cell<bool>,
+    husks: RefCell<Handful>,
 }
 
 impl Worker {
@@ -178,7 +181,8 @@ impl Worker {
     #[inline(always)]
     fn run_plain(&self, task: &mut RawTask) {
         let pool = &*self.pool.0;
-        match self.between_hooks(|| catch(|| task.run())) {
+        let hand_in = |husk| self.husks.borrow_mut().add(husk, &pool.husks);
+        match self.between_hooks(|| catch(|| task.run().map_or((), hand_in))) {
             None => self.complete_place(pool.queue.has_keys()),
             Some(panic) => {
                 pool.count(Failure::Panicked);

@@ -6,7 +6,7 @@ use std::any::TypeId;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 
-use super::{Job, Promise, Storage};
+use super::{Husk, Job, Promise, Storage};
 use crate::wait::Moment;
 
 /// Where a task that can expire keeps that moment. Its job gets the bytes before.
@@ -25,6 +25,10 @@ pub const fn is_stored_inline<J: Job>(_job: &J) -> bool {
     Storage::holds_inline::<J>(Storage::BYTES)
 }
 
+const fn leaves_husk<J>(room: usize) -> bool {
+    !Storage::holds_inline::<J>(room) && size_of::<J>() <= Husk::LARGEST
+}
+
 /// Stands in for a job that has run.
 struct Spent;
 
@@ -36,7 +40,7 @@ impl Job for Spent {
 
 /// The type of a stored job. Both functions consume the job that their argument holds.
 pub(crate) struct VTable {
-    run: unsafe fn(&Storage),
+    run: unsafe fn(&Storage) -> Option<Husk>,
     drop: Option<unsafe fn(&Storage)>,
     job_type: TypeId,
     /// The bytes that the job was given.
@@ -47,8 +51,21 @@ impl VTable {
     const fn of<J: Job, const ROOM: usize>() -> &'static Self {
         &const {
             Self {
-                // SAFETY: callers pass storage that was made of a `J`, and do not use it again.
-                run: |storage| drop(unsafe { storage.read::<J>(ROOM) }.run()),
+                run: if leaves_husk::<J>(ROOM) {
+                    |storage| {
+                        // SAFETY: callers pass storage that was made of a `J`, which it holds as it
+                        // would a box of one, and do not use it again.
+                        let (job, husk) = Husk::split(unsafe { storage.read::<Box<J>>(ROOM) });
+                        drop(job.run());
+                        Some(husk)
+                    }
+                } else {
+                    |storage| {
+                        // SAFETY: as above.
+                        drop(unsafe { storage.read::<J>(ROOM) }.run());
+                        None
+                    }
+                },
                 drop: if mem::needs_drop::<J>() || !Storage::holds_inline::<J>(ROOM) {
                     // SAFETY: as above.
                     Some(|storage| drop(unsafe { storage.read::<J>(ROOM) }))
@@ -88,6 +105,12 @@ impl RawTask {
         }
     }
 
+    /// Whether `run` would return a husk for such a job.
+    #[inline(always)]
+    pub(crate) fn would_leave_husk<J>(expires: bool) -> bool {
+        leaves_husk::<J>(if expires { EXPIRY_OFFSET } else { Storage::BYTES })
+    }
+
     #[inline]
     pub(crate) fn has_expired(&self) -> bool {
         self.vtable.room == EXPIRY_OFFSET && {
@@ -104,7 +127,7 @@ impl RawTask {
 
     /// Runs the job, and leaves one that does nothing. Taking `self` would cost a copy.
     #[inline(always)]
-    pub(crate) fn run(&mut self) {
+    pub(crate) fn run(&mut self) -> Option<Husk> {
         let vtable = mem::replace(&mut self.vtable, VTable::of::<Spent, { Storage::BYTES }>());
         // SAFETY: the old vtable matches the storage. Any bytes are a `Spent`.
         unsafe { (vtable.run)(&self.storage) }
