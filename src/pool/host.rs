@@ -103,9 +103,9 @@ impl Shared {
     /// Ends a task that a worker has found past its limit.
     #[cold]
     pub(super) fn expire(&self, task: RawTask) {
-        if let Some(task) = self.bury_if_dead(task) {
+        if let Some(mut task) = self.bury_if_dead(task) {
             self.release_place();
-            self.abandon(task, TaskError::Expired);
+            self.abandon(&mut task, TaskError::Expired);
         }
     }
 
@@ -114,9 +114,9 @@ impl Shared {
         while self.places.exceed(self.limits.places())
             && let Some(oldest) = self.queue.pop_least_urgent(level)
         {
-            if let Some(task) = self.bury_if_dead(oldest) {
+            if let Some(mut task) = self.bury_if_dead(oldest) {
                 self.release_place();
-                return self.abandon(task, TaskError::Discarded);
+                return self.abandon(&mut task, TaskError::Discarded);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::places::Baton;
 use super::rejected::{RejectReason, SubmitError};
 use super::settings::Growth;
-use super::shared::PoolHandle;
+use super::shared::{PoolHandle, Shared};
 use super::worker;
 use crate::cpu::Cpus;
 use crate::observe::Event;
@@ -120,21 +120,29 @@ impl PoolHandle {
         }
     }
 
-    /// Counts a refusal, and describes it.
-    #[inline]
+    /// Counts a refusal, and describes it. Returning that from a call would cost a third as much
+    /// again, in a stalled copy.
+    #[inline(always)]
     pub(crate) fn refusal(&self, reason: RejectReason) -> SubmitError {
-        let pool = &*self.0;
-        pool.tallies.rejected.add_one();
-        pool.tell(Event::Refused(&reason));
-        let (ctl, (unfinished, completed)) = (pool.ctl.load(), pool.places.held_and_completed());
+        let (unfinished, completed) = self.0.note_refusal(reason);
+        let ctl = self.0.ctl.load();
         SubmitError {
-            pool_name: pool.settings.name.clone(),
+            pool_name: self.0.settings.name.clone(),
             reason,
             by_scheduler: false,
             state: ctl.state(),
             threads: ctl.running() as u16,
             unfinished,
-            completed: completed + pool.tallies.completed_inline.get(),
+            completed,
         }
+    }
+}
+
+impl Shared {
+    #[inline(never)]
+    fn note_refusal(&self, reason: RejectReason) -> (usize, u64) {
+        self.tallies.rejected.add_one();
+        self.tell(Event::Refused(&reason));
+        self.unfinished_and_completed()
     }
 }

@@ -135,7 +135,7 @@ impl Places {
     }
 
     #[inline]
-    pub(super) fn completed(&self) -> u64 {
+    fn completed(&self) -> u64 {
         // Acquire: pairs with `complete`, for all that the task did, the places it took included.
         let counts = self.completed_by.iter().chain([&self.completed_by_others]);
         counts.map(|count| count.load(Acquire)).fold(0, u64::wrapping_add)

@@ -95,9 +95,9 @@ impl PoolHandle {
             }
             Route::Caller => {
                 self.0.tallies.caller_ran.add_one();
-                self.0.run_outside(task.take());
+                self.0.run_outside(task.task());
             }
-            Route::Nowhere => self.0.abandon(task.take(), TaskError::Discarded),
+            Route::Nowhere => self.0.abandon(task.task(), TaskError::Discarded),
             Route::Custom(CustomPolicy(policy)) => {
                 if let Err(refused) = policy(Task::new(task.take(), self.0.clone()), self) {
                     task.put_back(refused.into_raw());

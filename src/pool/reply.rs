@@ -53,7 +53,7 @@ impl Reply<()> for NoHandle {
 
     #[cold]
     fn unpack<J: Job<Output = ()>>(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task> {
-        Task::restore(task, pool.0.clone())
+        Task::restore(task, &pool.0)
     }
 }
 

@@ -182,8 +182,10 @@ impl Shared {
         }
     }
 
-    pub(super) fn completed(&self) -> u64 {
-        self.places.completed() + self.tallies.completed_inline.get()
+    #[inline]
+    pub(super) fn unfinished_and_completed(&self) -> (usize, u64) {
+        let (unfinished, completed) = self.places.held_and_completed();
+        (unfinished, completed + self.tallies.completed_inline.get())
     }
 }
 
@@ -201,9 +203,10 @@ impl PoolHandle {
 
     /// Reads the pool's figures. This visits every worker, and never holds up a task.
     pub fn stats(&self) -> Stats {
-        let Shared { ctl, places, roster, tallies, limits, .. } = &*self.0;
+        let Shared { ctl, roster, tallies, limits, .. } = &*self.0;
         let census = roster.census();
-        let (threads, unfinished) = (ctl.load().running(), places.held());
+        let (threads, (unfinished, completed)) =
+            (ctl.load().running(), self.0.unfinished_and_completed());
         // A task that an idle worker is about to take is not in line for one.
         let most_queued = limits.capacity().max(unfinished.saturating_sub(threads));
         Stats {
@@ -211,7 +214,7 @@ impl PoolHandle {
             largest_threads: census.largest.max(threads),
             active: census.busy_workers.min(unfinished).min(threads),
             queued: unfinished.saturating_sub(census.busy_workers).min(most_queued),
-            completed: self.0.completed(),
+            completed,
             panicked: tallies.panicked.get(),
             rejected: tallies.rejected.get(),
             discarded: tallies.discarded.get(),

@@ -130,7 +130,7 @@ impl Timers {
             Ok(()) => tracker.map_or((), |tracker| tracker.note_homecoming()),
             Err(_) => {
                 self.close_and_cancel(|_| None);
-                self.abandon(offer.take(), TaskError::Cancelled);
+                self.abandon(offer.task(), TaskError::Cancelled);
             }
         }
     }

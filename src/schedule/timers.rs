@@ -163,7 +163,7 @@ impl Timers {
     pub(super) fn close_and_cancel(&self, keep_until: impl FnOnce(&Books) -> Option<Moment>) {
         self.close(keep_until)
             .into_iter()
-            .for_each(|task| self.abandon(task, TaskError::Cancelled));
+            .for_each(|mut task| self.abandon(&mut task, TaskError::Cancelled));
     }
 
     pub(super) fn end(&self) {

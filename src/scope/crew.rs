@@ -274,8 +274,10 @@ impl Job for Recruit {
 
     fn run(mut self) {
         if let Some(Recruitment { crew, spinner }) = self.0.take() {
-            spinner.stand_back(HEAD_START);
-            Member::on_bench(&crew, Member::help);
+            let has_ended = || crew.ended.load(Relaxed) != 0;
+            if !spinner.until(&mut Stopwatch::start(), HEAD_START, has_ended) {
+                Member::on_bench(&crew, Member::help);
+            }
         }
     }
 }

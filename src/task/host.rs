@@ -79,7 +79,7 @@ pub(crate) trait Host: Send + Sync {
     }
 
     /// Ends a task that will never run, and that holds no place.
-    fn abandon(&self, task: RawTask, reason: TaskError) {
+    fn abandon(&self, task: &mut RawTask, reason: TaskError) {
         match task.promise() {
             Some(promise) => {
                 promise.claim_to_drop().map_or((), |claim| self.abandon_claim(claim, reason))
@@ -91,12 +91,12 @@ pub(crate) trait Host: Send + Sync {
         }
     }
 
-    fn drop_plain(&self, task: RawTask) {
-        self.report_panic_in(catch(|| drop(task)));
+    fn drop_plain(&self, task: &mut RawTask) {
+        self.report_panic_in(catch(|| task.clear()));
     }
 
     /// Runs a task on a thread that is not acting as a worker: no hooks, and no place to give back.
-    fn run_outside(&self, mut task: RawTask) {
+    fn run_outside(&self, task: &mut RawTask) {
         if let Some(promise) = task.promise() {
             let Ok(mut claim) = promise.claim() else { return };
             let panic = claim.run().err().map(|payload| self.caught(payload));

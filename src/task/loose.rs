@@ -49,8 +49,12 @@ impl Task {
     }
 
     /// Undoes `erase`, for a task that a pool hands back.
-    pub(crate) fn restore<J: Job>(raw: RawTask, origin: Arc<dyn Host>) -> Result<J, Self> {
-        cast(Self::new(raw, origin)).or_else(Self::downcast_plain)
+    #[inline]
+    pub(crate) fn restore<J: Job>(
+        raw: RawTask,
+        origin: &Arc<impl Host + 'static>,
+    ) -> Result<J, Self> {
+        raw.downcast().or_else(|other| cast(Self::new(other, origin.clone())))
     }
 
     pub(crate) fn into_raw(mut self) -> RawTask {
@@ -77,8 +81,8 @@ impl Task {
     /// A panic goes to the task's handle, or else to the `on_panic` hook of the pool that the task
     /// came from.
     pub fn run(mut self) {
-        let raw = self.take_raw();
-        self.origin.run_outside(raw);
+        let mut raw = self.take_raw();
+        self.origin.run_outside(&mut raw);
     }
 
     /// Whether the task came from `submit`, and so was given a [`TaskHandle`](crate::TaskHandle).
@@ -137,7 +141,7 @@ impl Job for Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        match self.raw.take() {
+        match &mut self.raw {
             Some(raw) if raw.promise().is_some() => self.origin.abandon(raw, TaskError::Discarded),
             // In a `Vec` of tasks, a second destructor to panic would abort the process.
             Some(plain) => self.origin.drop_plain(plain),

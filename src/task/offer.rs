@@ -56,6 +56,12 @@ impl Offer {
         self.task.as_ref().expect(TAKEN).vtable()
     }
 
+    /// For a task that ends where it is.
+    #[inline]
+    pub(crate) fn task(&mut self) -> &mut RawTask {
+        self.task.as_mut().expect(TAKEN)
+    }
+
     #[inline]
     pub(crate) fn take(&mut self) -> RawTask {
         self.task.take().expect(TAKEN)

@@ -128,9 +128,24 @@ impl RawTask {
     /// Runs the job, and leaves one that does nothing. Taking `self` would cost a copy.
     #[inline(always)]
     pub(crate) fn run(&mut self) -> Option<Husk> {
-        let vtable = mem::replace(&mut self.vtable, VTable::of::<Spent, { Storage::BYTES }>());
-        // SAFETY: the old vtable matches the storage. Any bytes are a `Spent`.
-        unsafe { (vtable.run)(&self.storage) }
+        let run = self.spend().run;
+        // SAFETY: the old vtable matches the storage, whose job nobody else will touch.
+        unsafe { run(&self.storage) }
+    }
+
+    /// Like `run`, but drops the job.
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        if let Some(drop) = self.spend().drop {
+            // SAFETY: as in `run`.
+            unsafe { drop(&self.storage) }
+        }
+    }
+
+    /// Gives up the job, and returns its type. Any bytes are a `Spent`.
+    #[inline(always)]
+    fn spend(&mut self) -> &'static VTable {
+        mem::replace(&mut self.vtable, VTable::of::<Spent, { Storage::BYTES }>())
     }
 
     #[inline]
@@ -179,9 +194,6 @@ impl RawTask {
 impl Drop for RawTask {
     #[inline]
     fn drop(&mut self) {
-        if let Some(drop) = self.vtable.drop {
-            // SAFETY: the vtable matches the storage, which is not used again.
-            unsafe { drop(&self.storage) }
-        }
+        self.clear();
     }
 }
