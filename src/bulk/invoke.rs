@@ -115,7 +115,10 @@ impl PoolHandle {
             // To watch each task in turn would take its cache line from the worker that runs it.
             last.wait(budget.left(), false);
         }
-        let finished = batch.0.iter().take_while(|task| task.wait(budget.left(), may_run)).count();
+        let fetched =
+            batch.0.chunks(16).inspect(|tasks| tasks.iter().for_each(TaskHandle::prefetch));
+        let finished =
+            fetched.flatten().take_while(|task| task.wait(budget.left(), may_run)).count();
         batch.0[finished..].iter().for_each(|task| _ = task.cancel());
         let unsubmitted = (0..never_submitted).map(|_| Err(TaskError::Cancelled));
         Ok(batch.0.drain(..).map(TaskHandle::join).chain(unsubmitted).collect())

@@ -16,6 +16,7 @@ use std::{cell, mem, ptr};
 
 use super::state::{Remains, State, Verdict};
 use super::{Job, Panic, TaskError};
+use crate::cpu::prefetch_for_write;
 use crate::sync::{UnsafeCell, thread_local};
 use crate::unwind::{Payload, catch};
 use crate::wait::{Deadline, WakerCell};
@@ -236,6 +237,14 @@ pub(crate) struct Receipt {
 impl Receipt {
     pub(crate) fn is_queued(&self) -> bool {
         self.cell.state.load().is_queued()
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        // The reference counts lie just before the cell, and the outcome just after the state.
+        prefetch_for_write(Arc::as_ptr(&self.cell).cast::<usize>().wrapping_sub(2));
+        prefetch_for_write(&self.cell.state);
+        prefetch_for_write(ptr::from_ref(&self.cell.stage).cast::<u8>());
     }
 
     pub(crate) fn has_come_home(&self) -> bool {

@@ -143,6 +143,12 @@ impl<T> TaskHandle<T> {
         self.receipt().is_queued()
     }
 
+    /// Speeds up a join that comes soon.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        self.receipt().prefetch();
+    }
+
     /// Has the waker called when the task finishes. Unlike a poll, this never runs the task.
     pub(crate) fn watch(&self, cx: &Context<'_>) -> Poll<()> {
         self.receipt().poll(cx)
