@@ -101,6 +101,9 @@ impl<'pool> Idler<'pool> {
 
     /// Returns when there may be a task, or it may be time to retire.
     pub(super) fn wait(&mut self) {
+        if self.flood.is_torrent() {
+            self.patience.forgive();
+        }
         if self.stand_back_from_flood() {
             return;
         }
@@ -120,7 +123,7 @@ impl<'pool> Idler<'pool> {
             Idle::Poll(_) | Idle::Spin => (REVIEW, None),
         };
 
-        let probes = sleep.is_none() || self.patience.suspects_shared_cpu();
+        let probes = sleep.is_none() || self.patience.would_yield();
         let spinner = self.pool.spinner().probing(probes);
         let mut waited = Waited::Awake;
         if !spinner.until(&mut watch, spin.min(keep_alive_left), || self.has_news())
@@ -156,7 +159,7 @@ impl<'pool> Idler<'pool> {
     fn adaptive_spin(&self) -> Duration {
         // A submitter needs one of the CPUs, so a worker in a higher seat may be spinning on that.
         let has_own_cpu = self.seat.index() + 1 < self.pool.settings.cpus.count().max(2);
-        if has_own_cpu || self.patience.suspects_shared_cpu() || self.pool.spinner().is_crowded() {
+        if has_own_cpu || self.patience.would_yield() || self.pool.spinner().is_crowded() {
             self.patience.next_spin(self.last_wait == Some(Waited::UntilWoken))
         } else {
             Duration::ZERO

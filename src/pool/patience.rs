@@ -18,6 +18,11 @@ const SUSPICIOUS_SLEEPS: u32 = 3;
 /// That suspicion ends once spinning has paid for this long.
 const SETTLED: Duration = Duration::from_millis(2);
 
+/// A worker that has lost its CPU for a long absence does not offer it again for this much waiting.
+const GRUDGE: Duration = Duration::from_secs(1);
+/// Meanwhile, on a CPU that seems shared, it sleeps at once but for one wait in this many.
+const TRY_EVERY: u32 = 32;
+
 /// How a wait for a task ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Waited {
@@ -33,25 +38,44 @@ pub(super) struct Patience {
     short_sleeps: u32,
     /// The spinning that has paid since the last sleep.
     spun_for: Duration,
+    grudge: Duration,
 }
 
 impl Patience {
     pub(super) fn new() -> Self {
-        Self { spin: SHORTEST_SPIN, short_sleeps: 0, spun_for: Duration::ZERO }
+        Self { spin: SHORTEST_SPIN, short_sleeps: 0, spun_for: Duration::ZERO, grudge: Duration::ZERO }
     }
 
-    pub(super) fn suspects_shared_cpu(&self) -> bool {
+    fn suspects_shared_cpu(&self) -> bool {
         self.short_sleeps >= SUSPICIOUS_SLEEPS
+    }
+
+    /// Whether to find out, by a yield, if another thread needs this CPU.
+    pub(super) fn would_yield(&self) -> bool {
+        self.suspects_shared_cpu() && self.grudge.is_zero()
+    }
+
+    /// In a flood, a long yield is the best use of the CPU.
+    pub(super) fn forgive(&mut self) {
+        self.grudge = Duration::ZERO;
     }
 
     /// A worker that was `roused`, and has found no task, is about to get one from a scheduler.
     pub(super) fn next_spin(&self, roused: bool) -> Duration {
+        let is_trying = !self.spun_for.is_zero() || self.short_sleeps.is_multiple_of(TRY_EVERY);
+        if self.suspects_shared_cpu() && !self.grudge.is_zero() && !is_trying {
+            return Duration::ZERO;
+        }
         let spin = if roused { LONGEST_SPIN } else { self.spin };
         spin + LONGEST_GRACE.min(self.spun_for / 4)
     }
 
     #[inline]
     pub(super) fn learn(&mut self, waited: Waited, length: Duration) {
+        self.grudge = match waited == Waited::Awake && length > LONG_ABSENCE {
+            true => GRUDGE,
+            false => self.grudge.saturating_sub(length),
+        };
         self.spun_for = match waited {
             Waited::Awake => self.spun_for + length,
             Waited::Asleep | Waited::UntilWoken => Duration::ZERO,
