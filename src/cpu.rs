@@ -3,8 +3,15 @@
 use std::io;
 use std::num::NonZero;
 
+use crate::sync::thread;
+
+#[cfg(target_os = "linux")]
+crate::sync::thread_local! {
+    static LAST_READ: std::cell::Cell<Option<Cpus>> = const { std::cell::Cell::new(None) };
+}
+
 /// The CPUs that a thread may run on.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(crate) struct Cpus {
     count: usize,
     #[cfg(target_os = "linux")]
@@ -13,11 +20,26 @@ pub(crate) struct Cpus {
 
 impl Cpus {
     pub(crate) fn of_this_thread() -> Self {
-        Self {
-            count: crate::sync::thread::available_parallelism().map_or(1, NonZero::get),
+        let cpus = Self {
+            count: thread::available_parallelism().map_or(1, NonZero::get),
             #[cfg(target_os = "linux")]
             mask: rustix::thread::sched_getaffinity(None).ok(),
+        };
+        #[cfg(target_os = "linux")]
+        LAST_READ.with(|last| last.set(Some(cpus)));
+        cpus
+    }
+
+    /// Like `of_this_thread`, but may miss a new cgroup limit: to read that costs as much as to start
+    /// a thread.
+    pub(crate) fn of_this_thread_lately() -> Self {
+        #[cfg(target_os = "linux")]
+        if let Some(last) = LAST_READ.with(std::cell::Cell::get)
+            && last.mask == rustix::thread::sched_getaffinity(None).ok()
+        {
+            return last;
         }
+        Self::of_this_thread()
     }
 
     /// Tries the CPUs out on a thread of its own: Linux leaves out any that it will not give.

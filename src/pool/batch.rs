@@ -8,7 +8,7 @@ use super::rejected::Rejected;
 use super::reply::NoHandle;
 use super::shared::PoolHandle;
 use crate::sync::{fence, scaled};
-use crate::task::{Job, Task};
+use crate::task::Job;
 
 /// The most tasks that are queued before workers are woken for them.
 const RUN_LENGTH: usize = scaled(256, 2);
@@ -63,8 +63,7 @@ impl PoolHandle {
         let (mut places, mut baton) = pool.places.take_up_to(jobs.len(), queued_at_once);
         let terms = self.terms();
         while places > 0
-            && !Task::is_type::<J>()
-            && let Some(vacancy) = baton.as_mut().and_then(|baton| pool.vacancy(baton, 0))
+            && let Some(vacancy) = baton.as_mut().and_then(|baton| pool.vacancy::<J>(baton, 0))
             && let Some(job) = jobs.next()
         {
             terms.fill::<J, NoHandle>(vacancy, job);

@@ -304,7 +304,11 @@ impl Builder {
     /// A setting is out of range or at odds with another, the workers cannot be pinned, or a thread
     /// for `prestart` or `metrics` failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
-        let cpus = Cpus::of_this_thread();
+        // Unless it decides the size, their count only guides the spinning.
+        let cpus = match self.core_threads.or(self.max_threads) {
+            Some(_) => Cpus::of_this_thread_lately(),
+            None => Cpus::of_this_thread(),
+        };
         let (worker_cpus, pinned) = (self.placement.resolve(&cpus)?, self.placement.listed());
         let by_default = if pinned.is_empty() { cpus.count() } else { pinned.len() };
         let core_threads = self.core_threads.or(self.max_threads).unwrap_or(by_default);

@@ -9,21 +9,23 @@ use super::places::Baton;
 use super::shared::Shared;
 use crate::queue::Vacancy;
 use crate::sync::{fence, thread};
+use crate::task::{Job, Task};
 
 /// How long a thread leaves alone a holder of the baton that has been preempted.
 pub(super) const NAP: Duration = Duration::from_micros(100);
 
 impl Shared {
-    /// A slot at the end of the queue, if the three steps would put a task with a place there.
+    /// A slot at the end of the queue, if the three steps would put a `J` with a place there.
     /// `baton` must be this pool's.
     #[inline(always)]
-    pub(super) fn vacancy<'a>(
+    pub(super) fn vacancy<'a, J: Job>(
         &'a self,
         _baton: &'a mut Baton<'_>,
         level: u8,
     ) -> Option<Vacancy<'a>> {
         let ctl = self.ctl.load();
-        if !ctl.is_steady() && !self.would_queue(ctl) {
+        // To unwrap a `Task` may let go of another pool and its hooks, which are user code.
+        if Task::is_type::<J>() || !ctl.is_steady() && !self.would_queue(ctl) {
             return None;
         }
         // SAFETY: the vacancy borrows the baton, which passes on by release and acquire. The pool

@@ -10,6 +10,7 @@ const STREAK_GAP: Duration = Duration::from_nanos(500);
 /// The streak that is taken for a flood: at first, and after many mistakes.
 const LEAST_THRESHOLD: u32 = 64;
 const MOST_THRESHOLD: u32 = 8192;
+/// A streak that is too long to be what a steady stream piles up in one time slice.
 const TORRENT: u32 = 2048;
 /// How long a worker leaves a flooding producer alone.
 const PAUSE: Duration = Duration::from_micros(4);
@@ -36,7 +37,6 @@ impl FloodGauge {
         self.streak % SURVEY_EVERY == u32::from(self.paused)
     }
 
-    /// Whether the streak is too long to be a stream's backlog from one time slice.
     pub(super) fn is_torrent(&self) -> bool {
         self.streak >= TORRENT
     }

@@ -43,7 +43,12 @@ pub(super) struct Patience {
 
 impl Patience {
     pub(super) fn new() -> Self {
-        Self { spin: SHORTEST_SPIN, short_sleeps: 0, spun_for: Duration::ZERO, grudge: Duration::ZERO }
+        Self {
+            spin: SHORTEST_SPIN,
+            short_sleeps: 0,
+            spun_for: Duration::ZERO,
+            grudge: Duration::ZERO,
+        }
     }
 
     fn suspects_shared_cpu(&self) -> bool {
@@ -91,5 +96,51 @@ impl Patience {
         } else {
             Duration::ZERO
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GAP: Duration = Duration::from_micros(10);
+
+    /// Counts the waits that begin with a spin, while each task comes only after a sleep.
+    fn spins_on_a_shared_cpu(patience: &mut Patience, waits: u32) -> usize {
+        let mut wait = || {
+            let spin = patience.next_spin(false);
+            patience.learn(Waited::UntilWoken, spin + GAP);
+            spin
+        };
+        (0..waits).filter(|_| !wait().is_zero()).count()
+    }
+
+    #[test]
+    fn a_yield_that_cost_a_time_slice_is_not_repeated_until_a_flood_or_much_later() {
+        let mut patience = Patience::new();
+        spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
+        assert!(patience.would_yield());
+
+        for forgives in [true, false] {
+            patience.learn(Waited::Awake, Duration::from_millis(3));
+            spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
+            assert_eq!(spins_on_a_shared_cpu(&mut patience, 10 * TRY_EVERY), 10);
+            assert!(!patience.would_yield());
+            match forgives {
+                true => patience.forgive(),
+                false => _ = spins_on_a_shared_cpu(&mut patience, 100_000),
+            }
+            assert!(patience.would_yield());
+        }
+    }
+
+    #[test]
+    fn a_spin_that_pays_goes_on_despite_a_grudge() {
+        let mut patience = Patience::new();
+        patience.learn(Waited::Awake, Duration::from_millis(3));
+        spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
+        assert_eq!(patience.next_spin(false), Duration::ZERO);
+        patience.learn(Waited::Awake, GAP);
+        assert!(patience.next_spin(false) >= 2 * GAP);
     }
 }

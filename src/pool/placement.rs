@@ -27,7 +27,7 @@ impl Placement {
     /// The CPUs for each worker in turn.
     pub(super) fn resolve(&self, inherited: &Cpus) -> Result<Vec<Cpus>, BuildError> {
         let (setting, list, each) = match self {
-            Self::Inherited => return Ok(vec![inherited.clone()]),
+            Self::Inherited => return Ok(vec![*inherited]),
             Self::Together(list) => ("pin_to", list, list.len()),
             Self::OneEach(list) => ("pin_each_to", list, 1),
         };

@@ -84,9 +84,9 @@ impl Terms<'_> {
     ) -> Answer<J, R> {
         let pool = &*self.pool.0;
         if let Some(mut baton) = baton
-            // A key compares by user code, and a `Task` may let go of another pool and its hooks.
-            && key.is_none() && !Task::is_type::<J>()
-            && let Some(vacancy) = pool.vacancy(&mut baton, self.level)
+            // A key compares by user code.
+            && key.is_none()
+            && let Some(vacancy) = pool.vacancy::<J>(&mut baton, self.level)
         {
             let kept = self.fill::<J, R>(vacancy, job);
             pool.return_baton_and_wake(baton);

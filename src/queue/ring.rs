@@ -86,6 +86,14 @@ impl<'ring> First<'ring> {
     pub(super) fn take(self) -> Option<Popped<'ring>> {
         self.link.segment.take(self.front)
     }
+
+    /// Takes what `look` finds, and looks again whenever another thread was quicker.
+    #[inline(always)]
+    pub(super) fn race(
+        mut look: impl FnMut() -> Result<Self, NoTask>,
+    ) -> Result<Popped<'ring>, NoTask> {
+        Backoff::starting_at(4).retry(|| look().map(Self::take).transpose())
+    }
 }
 
 /// Where a consumer expects its next task. It spares a chain of loads, which is half of a pop.
@@ -226,7 +234,7 @@ impl Ring {
 
     #[inline]
     pub(crate) fn pop(&self) -> Result<Popped<'_>, NoTask> {
-        Backoff::starting_at(4).retry(|| self.first().map(First::take).transpose())
+        First::race(|| self.first())
     }
 
     /// Pops the first task only if its entry is marked dead.

@@ -21,7 +21,6 @@ use super::ring::{Bookmark, First, NoTask, Ring, Vacancy};
 use super::segment::Popped;
 use crate::sync::{AtomicU32, AtomicU64, Counter, fence_after_rmw, scaled};
 use crate::task::{Offer, RawTask, Spot};
-use crate::wait::Backoff;
 
 /// Enough for the default capacity. A longer backlog goes on in the common ring.
 const LARGEST_EXPRESS: usize = scaled(16_384, 4);
@@ -148,7 +147,7 @@ impl Tracks {
         &'q self,
         bookmark: &mut Option<Bookmark<'q>>,
     ) -> Result<Popped<'q>, NoTask> {
-        Backoff::starting_at(4).retry(|| self.first(bookmark).map(First::take).transpose())
+        First::race(|| self.first(bookmark))
     }
 
     /// A short cut for `pop`, which works in a streak of express tasks.
