@@ -99,7 +99,8 @@ fn two_tracks_keep_one_order_however_pushes_are_shared_between_them() {
             } else {
                 let short_cut = bookmark.as_mut().and_then(|bookmark| tracks.pop_at(bookmark));
                 let next = short_cut.or_else(|| tracks.pop(&mut bookmark).ok());
-                let id = next.map(|next| next.into_task().run()).map(|()| runs.try_recv().unwrap());
+                let id =
+                    next.map(|next| _ = next.into_task().run()).map(|()| runs.try_recv().unwrap());
                 assert_eq!(id, (popped < pushed).then_some(popped), "seed {seed}");
                 popped += u32::from(id.is_some());
             }

@@ -17,7 +17,7 @@ fn push(ring: &Ring, job: impl Job) -> Option<Spot> {
 }
 
 fn run_one(ring: &Ring) -> Result<(), NoTask> {
-    ring.pop().map(|popped| popped.into_task().run())
+    ring.pop().map(|popped| _ = popped.into_task().run())
 }
 
 fn drain(ring: &Ring) -> NoTask {

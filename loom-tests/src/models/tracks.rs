@@ -28,7 +28,7 @@ fn push_alone(tracks: &Tracks, job: impl Job) {
 fn run_one<'q>(tracks: &'q Tracks, bookmark: &mut Option<Bookmark<'q>>) -> bool {
     let short_cut = bookmark.as_mut().and_then(|bookmark| tracks.pop_at(bookmark));
     let popped = short_cut.or_else(|| tracks.pop(bookmark).ok());
-    popped.map(|popped| popped.into_task().run()).is_some()
+    popped.map(|popped| _ = popped.into_task().run()).is_some()
 }
 
 fn drain(tracks: &Tracks) {
