@@ -99,6 +99,19 @@ fn the_boxes_of_large_closures_are_freed_by_submitters_or_with_the_pool() {
 }
 
 #[test]
+fn boxes_do_not_pile_up_in_pools_that_one_thread_serves_in_turn() {
+    let account = open_account!();
+    let pools = [(); 2].map(|()| account.pool(Builder::single().prestart(true)));
+    let (bytes, ()) = account.bytes_kept_by(|| {
+        for pool in pools.iter().cycle().take(4000) {
+            pool.execute(task_holding([0u8; 1000])).unwrap();
+            pool.wait_idle();
+        }
+    });
+    assert!(bytes < 100 * 1000, "{bytes} bytes");
+}
+
+#[test]
 fn a_ring_that_has_its_size_allocates_no_more() {
     let account = open_account!();
     let pool = account.pool(sized(1, 1, 5000));

@@ -136,6 +136,8 @@ fn figures_are_published_unasked_and_pools_of_one_name_add_up() {
 #[test]
 fn a_gauge_is_right_after_a_huge_value_and_after_a_namesake_has_gone() {
     let endless = Builder::single().queue(Queue::unbounded()).keep_alive(Duration::MAX);
+    let unrecorded = || measured(Builder::single().keep_alive(Duration::ZERO), "heir").handle();
+    let _dead = metrics::with_local_recorder(&metrics::NoopRecorder, unrecorded);
     let first = measured(endless, "heir");
     first.reconfigure(|config| config.keep_alive = Duration::from_secs(60)).unwrap();
     assert_metrics("heir", &[("keep_alive_seconds", 60.0)]);

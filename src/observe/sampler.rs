@@ -74,10 +74,19 @@ impl Meter {
     }
 }
 
-/// Returns those that are gone. They must be dropped outside the lock, since they hold hooks.
-fn publish(namesakes: &mut Vec<Watched>) -> Vec<Watched> {
-    let mut sums = BTreeMap::<&str, (Gauge, f64)>::new();
-    let gone = namesakes.extract_if(.., |watched| {
+/// Those that are gone. They must be dropped outside the lock, since they hold hooks.
+#[derive(Default)]
+struct Gone(Vec<Watched>);
+
+impl Drop for Gone {
+    fn drop(&mut self) {
+        self.0.drain(..).for_each(|watched| swallow(|| drop(watched)));
+    }
+}
+
+fn publish(namesakes: &mut Vec<Watched>, gone: &mut Gone) {
+    let mut sums = BTreeMap::<&str, (Vec<Gauge>, f64)>::new();
+    let ended = namesakes.extract_if(.., |watched| {
         let Sample { life, readings } = (watched.sample)();
         for (meter, (name, _, value)) in watched.meters.iter_mut().zip(readings) {
             match meter {
@@ -85,16 +94,19 @@ fn publish(namesakes: &mut Vec<Watched>) -> Vec<Watched> {
                     counter.increment((value - mem::replace(last, value)) as u64)
                 }
                 Meter::Gauge(gauge) => {
-                    let (_, sum) = sums.entry(name).or_insert_with(|| (gauge.clone(), 0.0));
+                    // An earlier namesake may have had another recorder, or none.
+                    let (gauges, sum) = sums.entry(name).or_default();
+                    gauges.push(gauge.clone());
                     *sum += if life == Life::Running { value } else { 0.0 };
                 }
             }
         }
         life == Life::Gone
     });
-    let gone = gone.collect();
-    sums.into_values().for_each(|(gauge, sum)| gauge.set(sum));
-    gone
+    gone.0.extend(ended);
+    for (gauges, sum) in sums.into_values() {
+        gauges.iter().for_each(|gauge| gauge.set(sum));
+    }
 }
 
 /// Publishes `sample` now and every second, with the recorder that is in force now. If the thread
@@ -102,11 +114,11 @@ fn publish(namesakes: &mut Vec<Watched>) -> Vec<Watched> {
 pub(crate) fn watch(pool: &str, sample: impl Fn() -> Sample + Send + 'static) -> io::Result<()> {
     let meters = sample().readings.into_iter().map(|reading| Meter::register(pool, reading));
     let watched = Watched { meters: meters.collect(), sample: Box::new(sample) };
-    let _gone;
+    let mut gone = Gone::default();
     let mut registry = lock(&REGISTRY);
     let namesakes = registry.by_pool_name.entry(pool.to_owned()).or_default();
     namesakes.push(watched);
-    _gone = publish(namesakes);
+    publish(namesakes, &mut gone);
     if !registry.has_thread {
         thread::Builder::new().name("ctlpool-metrics".into()).spawn(keep_publishing)?;
         registry.has_thread = true;
@@ -130,9 +142,9 @@ fn keep_publishing() {
 ///
 /// A thread does this every second. Call it for exact figures: before a scrape, or at exit.
 pub fn publish_metrics() {
-    let mut gone = Vec::new();
+    let mut gone = Gone::default();
     lock(&REGISTRY).by_pool_name.retain(|_, namesakes| {
-        gone.extend(publish(namesakes));
+        publish(namesakes, &mut gone);
         !namesakes.is_empty()
     });
 }

@@ -51,7 +51,7 @@ pub struct OverflowStats {
     pub delivered: u64,
     /// Jobs that went back to their senders.
     pub refused: u64,
-    /// The store's last error, unless it has worked since.
+    /// The store's last error, unless it has worked since, or was away and is not needed any more.
     pub store_error: Option<StoreError>,
 }
 

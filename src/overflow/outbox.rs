@@ -221,6 +221,14 @@ impl<J> Outbox<J> {
         writes.map(|(&serial, write)| (serial, write.record.clone())).unzip()
     }
 
+    /// Whether a write before `end` is pending, beside the `group`, which is in order.
+    pub(super) fn has_others_before(&self, end: u64, group: &[u64]) -> bool {
+        lock(&self.pending)
+            .writes
+            .range(..end)
+            .any(|(serial, _)| group.binary_search(serial).is_err())
+    }
+
     /// Acts on the store's answers for a group. Returns whether a write has failed and stays.
     pub(super) fn conclude(
         &self,

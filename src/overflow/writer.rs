@@ -107,7 +107,10 @@ impl<'layer, J: Storable> Writer<'layer, J> {
         }
         let error = answers.iter().find_map(|answer| answer.clone().err());
         self.store_is_away = error.as_ref().is_some_and(StoreError::is_passing);
-        layer.note_error(Clerk::Writer, error);
+        // One good group says nothing of the writes that still wait for another try.
+        if error.is_some() || !layer.outbox.has_others_before(self.untried, &serials) {
+            layer.note_error(Clerk::Writer, error);
+        }
 
         let has_failed = answers.iter().all(Result::is_err);
         let has_setback = layer.outbox.conclude(serials.into_iter().zip(answers));

@@ -42,7 +42,7 @@ impl<'pool> Idler<'pool> {
             idling: pool.config.read(Config::idling),
             flood: FloodGauge::new(),
             mark_at_pause: 0,
-            patience: Patience::new(),
+            patience: Patience::new(pool.settings.cpus.count()),
             unneeded_for: Duration::ZERO,
             last_wait: None,
             kept_on: false,

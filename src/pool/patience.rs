@@ -33,6 +33,8 @@ pub(super) enum Waited {
 }
 
 pub(super) struct Patience {
+    /// With one CPU, to spin is to yield.
+    has_one_cpu: bool,
     spin: Duration,
     /// Recent waits that ended soon after the worker gave up spinning.
     short_sleeps: u32,
@@ -42,8 +44,9 @@ pub(super) struct Patience {
 }
 
 impl Patience {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(cpus: usize) -> Self {
         Self {
+            has_one_cpu: cpus == 1,
             spin: SHORTEST_SPIN,
             short_sleeps: 0,
             spun_for: Duration::ZERO,
@@ -68,7 +71,8 @@ impl Patience {
     /// A worker that was `roused`, and has found no task, is about to get one from a scheduler.
     pub(super) fn next_spin(&self, roused: bool) -> Duration {
         let is_trying = !self.spun_for.is_zero() || self.short_sleeps.is_multiple_of(TRY_EVERY);
-        if self.suspects_shared_cpu() && !self.grudge.is_zero() && !is_trying {
+        if !self.grudge.is_zero() && (self.has_one_cpu || self.suspects_shared_cpu() && !is_trying)
+        {
             return Duration::ZERO;
         }
         let spin = if roused { LONGEST_SPIN } else { self.spin };
@@ -82,6 +86,7 @@ impl Patience {
             false => self.grudge.saturating_sub(length),
         };
         self.spun_for = match waited {
+            Waited::Awake if length > LONG_ABSENCE => self.spun_for,
             Waited::Awake => self.spun_for + length,
             Waited::Asleep | Waited::UntilWoken => Duration::ZERO,
         };
@@ -117,7 +122,7 @@ mod tests {
 
     #[test]
     fn a_yield_that_cost_a_time_slice_is_not_repeated_until_a_flood_or_much_later() {
-        let mut patience = Patience::new();
+        let mut patience = Patience::new(2);
         spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
         assert!(patience.would_yield());
 
@@ -135,8 +140,15 @@ mod tests {
     }
 
     #[test]
+    fn on_one_cpu_a_grudge_ends_all_spinning() {
+        let mut patience = Patience::new(1);
+        patience.learn(Waited::Awake, Duration::from_millis(3));
+        assert_eq!(spins_on_a_shared_cpu(&mut patience, 10 * TRY_EVERY), 0);
+    }
+
+    #[test]
     fn a_spin_that_pays_goes_on_despite_a_grudge() {
-        let mut patience = Patience::new();
+        let mut patience = Patience::new(2);
         patience.learn(Waited::Awake, Duration::from_millis(3));
         spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
         assert_eq!(patience.next_spin(false), Duration::ZERO);

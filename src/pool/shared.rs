@@ -88,7 +88,7 @@ pub(super) struct Shared {
     pub(super) dead_entries: CachePadded<AtomicU64>,
     /// Held to compact the queue, and to close it.
     pub(super) compaction: Mutex<()>,
-    pub(super) husks: CachePadded<Husks>,
+    pub(super) husks: Husks,
     pub(super) tallies: CachePadded<Tallies>,
     pub(super) roster: CachePadded<Roster>,
 }
@@ -115,7 +115,7 @@ impl Shared {
             settings,
             dead_entries: AtomicU64::new(0).into(),
             compaction: Mutex::new(()),
-            husks: husks.into(),
+            husks,
             tallies: Tallies::default().into(),
             roster: Roster::new().into(),
         }

@@ -216,6 +216,8 @@ fn a_record_that_the_store_never_takes_holds_up_no_other_and_is_returned_at_shut
     (0..8).for_each(|job| _ = jobs.send(job).unwrap());
     drop(pool.shutdown_now());
     eventually("the others are stored", || jobs.stats().stored == 7);
+    assert_eq!(jobs.send(8).unwrap().place, Place::Store);
+    assert_eq!(jobs.stats().store_error, Some(error.clone()));
     let [unstored] = jobs.shutdown(Duration::MAX).unstored.try_into().unwrap();
     assert_eq!((unstored.cause().clone(), unstored.into_inner()), (Cause::Store(error), 3));
 }
