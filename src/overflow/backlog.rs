@@ -19,7 +19,7 @@ use crate::sync::{AtomicU32, AtomicU64, Mutex, fence, fence_after_rmw, lock, sca
 use crate::task::{Job, Offer, RawTask};
 
 /// How often a turn lets the ring fetch ahead.
-const SURVEY_EVERY: u64 = 128;
+const SURVEY_EVERY: u64 = 256;
 
 /// A job that has never been stored.
 pub(super) struct Fresh<J> {

@@ -17,7 +17,7 @@ const PAUSE: Duration = Duration::from_micros(4);
 /// The fewest tasks that such a pause must bring.
 const WORTH_A_PAUSE: u32 = 32;
 /// How often a worker on a streak looks how far the backlog reaches.
-const SURVEY_EVERY: u32 = 128;
+const SURVEY_EVERY: u32 = 256;
 
 pub(super) struct FloodGauge {
     streak: u32,

@@ -82,21 +82,30 @@ impl Places {
     #[inline(always)]
     pub(super) fn take_up_to(&self, wanted: usize, limit: usize) -> (usize, Option<Baton<'_>>) {
         let Intake { taken: word, returned, .. } = &*self.intake;
-        Backoff::starting_at(64).retry(|| {
+        let mut backoff = Backoff::starting_at(16);
+        loop {
             let taken = self.taken();
             let in_use = self.held_unless_below(taken, (limit + 1).saturating_sub(wanted));
             let count = limit.saturating_sub(in_use).min(wanted);
             if count == 0 {
-                return Some((0, None));
+                return (0, None);
             }
             let gets_baton = self.is_home(taken);
             let next = taken.wrapping_add(count as u64 * PLACE) ^ u64::from(gets_baton);
             // Release: pairs with `taken`.
-            word.compare_exchange(taken, next, Release, Relaxed).ok()?;
-            // Pairs with the fences of workers that retire or go to sleep, and of a shutdown.
-            fence_after_rmw();
-            Some((count, gets_baton.then(|| Baton { returned, turn: next & TURN })))
-        })
+            if word.compare_exchange(taken, next, Release, Relaxed).is_ok() {
+                // Pairs with the fences of workers that retire or go to sleep, and of a shutdown.
+                fence_after_rmw();
+                return (count, gets_baton.then(|| Baton { returned, turn: next & TURN }));
+            }
+            backoff = self.give_way(backoff);
+        }
+    }
+
+    /// Behind a backlog, a longer pause lets the winner go on at full speed, and delays no start.
+    #[cold]
+    fn give_way(&self, backoff: Backoff) -> Backoff {
+        backoff.at_least(|| self.held() / 2).pause()
     }
 
     #[inline]

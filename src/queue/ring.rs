@@ -92,7 +92,13 @@ impl<'ring> First<'ring> {
     pub(super) fn race(
         mut look: impl FnMut() -> Result<Self, NoTask>,
     ) -> Result<Popped<'ring>, NoTask> {
-        Backoff::starting_at(4).retry(|| look().map(Self::take).transpose())
+        let mut backoff = Backoff::starting_at(4);
+        loop {
+            match look()?.take() {
+                Some(popped) => return Ok(popped),
+                None => backoff = backoff.pause(),
+            }
+        }
     }
 }
 

@@ -26,6 +26,10 @@ const FIRST_POSITION: u64 = u64::MAX - 1;
 /// How many slots ahead a thread fetches, so that it does not wait for another core.
 const PREFETCH_DISTANCE: u64 = 32;
 
+/// A consumer that knows of this many tasks will survey again before it runs out. Each survey takes
+/// the tail's line from the producer.
+const FAR_ENOUGH: i64 = 320;
+
 /// Why a push failed.
 pub(super) enum Blocked {
     Full,
@@ -304,7 +308,10 @@ impl Segment {
 
     /// Lets pops fetch ahead, as far as the backlog reaches now.
     pub(super) fn survey(&self) {
-        self.front.tail_seen.store(self.hints.tail.load(Relaxed), Relaxed);
+        let FrontLine { head, tail_seen } = &*self.front;
+        if (tail_seen.load(Relaxed).wrapping_sub(head.load(Relaxed)) as i64) < FAR_ENOUGH {
+            tail_seen.store(self.hints.tail.load(Relaxed), Relaxed);
+        }
     }
 
     /// Flags the entry at `position`, if it is still there.

@@ -104,20 +104,18 @@ impl Backoff {
         Self { pauses: if IS_MODEL { 0 } else { pauses } }
     }
 
-    /// Makes attempts, with a pause between them, until one gives an answer.
-    #[inline(always)]
-    pub(crate) fn retry<T>(mut self, mut attempt: impl FnMut() -> Option<T>) -> T {
-        loop {
-            match attempt() {
-                Some(answer) => return answer,
-                None => self.pause(),
-            }
+    pub(crate) fn at_least(self, pauses: impl FnOnce() -> usize) -> Self {
+        if IS_MODEL {
+            self
+        } else {
+            Self { pauses: pauses().clamp(self.pauses, Self::MOST_PAUSES) }
         }
     }
 
+    /// Returns the next, longer one.
     #[inline]
-    pub(crate) fn pause(&mut self) {
+    pub(crate) fn pause(self) -> Self {
         (0..self.pauses).for_each(|_| spin_loop());
-        self.pauses = Self::MOST_PAUSES.min(2 * self.pauses);
+        Self { pauses: Self::MOST_PAUSES.min(2 * self.pauses) }
     }
 }
