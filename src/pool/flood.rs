@@ -10,8 +10,8 @@ const STREAK_GAP: Duration = Duration::from_nanos(500);
 /// The streak that is taken for a flood: at first, and after many mistakes.
 const LEAST_THRESHOLD: u32 = 64;
 const MOST_THRESHOLD: u32 = 8192;
-/// A streak that is too long to be what a steady stream piles up in one time slice.
-const TORRENT: u32 = 2048;
+/// More tasks than a steady stream brings in one time slice.
+pub(super) const TORRENT: u32 = 2048;
 /// How long a worker leaves a flooding producer alone.
 const PAUSE: Duration = Duration::from_micros(4);
 /// The fewest tasks that such a pause must bring.

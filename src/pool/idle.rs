@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::config::{Config, Idling};
 use super::express::NAP;
-use super::flood::FloodGauge;
+use super::flood::{FloodGauge, TORRENT};
 use super::patience::{Patience, Waited};
 use super::settings::Idle;
 use super::shared::Shared;
@@ -123,10 +123,8 @@ impl<'pool> Idler<'pool> {
             Idle::Poll(_) | Idle::Spin => (REVIEW, None),
         };
 
-        let probes = sleep.is_none() || self.patience.would_yield();
-        let spinner = self.pool.spinner().probing(probes);
         let mut waited = Waited::Awake;
-        if !spinner.until(&mut watch, spin.min(keep_alive_left), || self.has_news())
+        if !self.spin(&mut watch, spin.min(keep_alive_left), sleep.is_none())
             && let Some(sleep) = sleep
         {
             waited = self.sleep(watch.deadline(sleep.min(keep_alive_left)), surplus);
@@ -147,7 +145,7 @@ impl<'pool> Idler<'pool> {
     fn stand_back_from_flood(&mut self) -> bool {
         let places = &self.pool.places;
         if matches!(self.idling.idle, Idle::Adaptive | Idle::Spin)
-            && let Some(pause) = self.flood.pause(|| places.intake_mark() != self.mark_at_pause)
+            && let Some(pause) = self.flood.pause(|| places.taken_since(self.mark_at_pause) > 0)
         {
             self.pool.spinner().stand_back(pause);
             self.mark_at_pause = places.intake_mark();
@@ -164,6 +162,22 @@ impl<'pool> Idler<'pool> {
         } else {
             Duration::ZERO
         }
+    }
+
+    /// Returns whether there is news.
+    #[inline]
+    fn spin(&mut self, watch: &mut Stopwatch, limit: Duration, never_sleeps: bool) -> bool {
+        let (places, would_yield) = (&self.pool.places, self.patience.would_yield());
+        let spinner = self.pool.spinner().probing(never_sleeps || would_yield);
+        // To read the mark costs the next submit a cache miss.
+        let may_yield = !never_sleeps && !limit.is_zero() && (would_yield || spinner.is_crowded());
+        let mark = may_yield.then(|| places.intake_mark());
+        let has_news = spinner.until(watch, limit, || self.has_news());
+        if let Some(mark) = mark {
+            self.patience
+                .judge_yields(watch.reading(), || places.taken_since(mark) >= TORRENT.into());
+        }
+        has_news
     }
 
     /// `deadline` allows for the keep-alive if the worker was `surplus`.

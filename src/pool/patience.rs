@@ -63,7 +63,13 @@ impl Patience {
         self.suspects_shared_cpu() && self.grudge.is_zero()
     }
 
-    /// In a flood, a long yield is the best use of the CPU.
+    /// Follows a spin that may have yielded. In a flood, a long yield is the best use of the CPU.
+    pub(super) fn judge_yields(&mut self, length: Duration, was_flooded: impl FnOnce() -> bool) {
+        if length > LONG_ABSENCE && !was_flooded() {
+            self.grudge = GRUDGE;
+        }
+    }
+
     pub(super) fn forgive(&mut self) {
         self.grudge = Duration::ZERO;
     }
@@ -81,10 +87,7 @@ impl Patience {
 
     #[inline]
     pub(super) fn learn(&mut self, waited: Waited, length: Duration) {
-        self.grudge = match waited == Waited::Awake && length > LONG_ABSENCE {
-            true => GRUDGE,
-            false => self.grudge.saturating_sub(length),
-        };
+        self.grudge = self.grudge.saturating_sub(length);
         self.spun_for = match waited {
             Waited::Awake if length > LONG_ABSENCE => self.spun_for,
             Waited::Awake => self.spun_for + length,
@@ -109,6 +112,12 @@ mod tests {
     use super::*;
 
     const GAP: Duration = Duration::from_micros(10);
+    const TIME_SLICE: Duration = Duration::from_millis(3);
+
+    fn lose_a_time_slice(patience: &mut Patience) {
+        patience.judge_yields(TIME_SLICE, || false);
+        patience.learn(Waited::Awake, TIME_SLICE);
+    }
 
     /// Counts the waits that begin with a spin, while each task comes only after a sleep.
     fn spins_on_a_shared_cpu(patience: &mut Patience, waits: u32) -> usize {
@@ -124,10 +133,11 @@ mod tests {
     fn a_yield_that_cost_a_time_slice_is_not_repeated_until_a_flood_or_much_later() {
         let mut patience = Patience::new(2);
         spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
+        patience.judge_yields(TIME_SLICE, || true);
         assert!(patience.would_yield());
 
         for forgives in [true, false] {
-            patience.learn(Waited::Awake, Duration::from_millis(3));
+            lose_a_time_slice(&mut patience);
             spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
             assert_eq!(spins_on_a_shared_cpu(&mut patience, 10 * TRY_EVERY), 10);
             assert!(!patience.would_yield());
@@ -142,14 +152,14 @@ mod tests {
     #[test]
     fn on_one_cpu_a_grudge_ends_all_spinning() {
         let mut patience = Patience::new(1);
-        patience.learn(Waited::Awake, Duration::from_millis(3));
+        lose_a_time_slice(&mut patience);
         assert_eq!(spins_on_a_shared_cpu(&mut patience, 10 * TRY_EVERY), 0);
     }
 
     #[test]
     fn a_spin_that_pays_goes_on_despite_a_grudge() {
         let mut patience = Patience::new(2);
-        patience.learn(Waited::Awake, Duration::from_millis(3));
+        lose_a_time_slice(&mut patience);
         spins_on_a_shared_cpu(&mut patience, SUSPICIOUS_SLEEPS);
         assert_eq!(patience.next_spin(false), Duration::ZERO);
         patience.learn(Waited::Awake, GAP);

@@ -198,9 +198,13 @@ impl Places {
         (held(taken, self.given_with(completed)), completed)
     }
 
-    /// A number that changes whenever a place is taken.
     pub(super) fn intake_mark(&self) -> u64 {
         self.intake.taken.load(Relaxed)
+    }
+
+    /// How many places have been taken since `intake_mark` returned `mark`.
+    pub(super) fn taken_since(&self, mark: u64) -> u64 {
+        (self.intake_mark() & !TURN).wrapping_sub(mark & !TURN) / PLACE
     }
 
     /// Whether no place was held, at some moment of the call.
