@@ -37,7 +37,7 @@ fn policy_case(name: &str, policy: WhenFull, by_hand: fn(&ChannelPool, Boxed)) -
             |(_, pool), tasks| {
                 timed(|| {
                     (0..tasks)
-                        .for_each(|id| _ = black_box(ctlpool::PoolHandle::execute(pool, task(id))))
+                        .for_each(|id| _ = black_box(&ctlpool::PoolHandle::execute(pool, task(id))))
                 })
             },
         )
