@@ -30,8 +30,8 @@ impl Cpus {
         cpus
     }
 
-    /// Like `of_this_thread`, but may miss a new cgroup limit: to read that costs as much as to start
-    /// a thread.
+    /// Like `of_this_thread`, but may miss a new cgroup limit: to read that costs as much as to
+    /// start a thread.
     pub(crate) fn of_this_thread_lately() -> Self {
         #[cfg(target_os = "linux")]
         if let Some(last) = LAST_READ.with(std::cell::Cell::get)

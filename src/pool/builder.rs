@@ -297,14 +297,14 @@ impl Builder {
 
     /// Builds the pool. It has no threads until it gets tasks, unless it is prestarted.
     ///
-    /// On Linux its workers, unless they are pinned, will run on the CPUs that the calling thread may use.
+    /// On Linux, workers that are not pinned will run on the CPUs that the calling thread may use.
     ///
     /// # Errors
     ///
     /// A setting is out of range or at odds with another, the workers cannot be pinned, or a thread
     /// for `prestart` or `metrics` failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
-        // Unless it decides the size, their count only guides the spinning.
+        // The count of CPUs only guides the spinning, unless it decides the size.
         let cpus = match self.core_threads.or(self.max_threads) {
             Some(_) => Cpus::of_this_thread_lately(),
             None => Cpus::of_this_thread(),

@@ -8,8 +8,8 @@ const SHORTEST_SPIN: Duration = Duration::from_micros(2);
 /// How much longer it spins in a steady stream, so as not to fall asleep at a submitter's hiccup.
 const LONGEST_GRACE: Duration = Duration::from_micros(200);
 
-/// After a wait this long, the worker sleeps at once. Tasks are rare, or else it shares its CPU with
-/// a busy thread, and a wake lets the kernel move it.
+/// After a wait this long, the worker sleeps at once. Tasks are rare, or else it shares its CPU
+/// with a busy thread, and a wake lets the kernel move it.
 const LONG_ABSENCE: Duration = Duration::from_micros(500);
 
 /// When this many tasks come just as the worker has gone to sleep, its spinning may be what keeps

@@ -39,6 +39,8 @@ pub(super) struct Places {
     completed_by_others: CachePadded<AtomicU64>,
     /// Places given back for any other reason.
     released: CachePadded<AtomicU64>,
+    /// Whether a new task waits behind all that hold places.
+    is_fifo: bool,
 }
 
 /// A pool has one, which nobody waits for but a shutdown. Its holder must not call user code.
@@ -62,7 +64,7 @@ fn held(taken: u64, given: u64) -> usize {
 }
 
 impl Places {
-    pub(super) fn new(cpus: usize, workers: usize) -> Self {
+    pub(super) fn new(cpus: usize, workers: usize, is_fifo: bool) -> Self {
         let own_counts = cpus.clamp(*OWN_COUNTS.start(), *OWN_COUNTS.end()).min(workers);
         let intake = Intake {
             taken: AtomicU64::new(ORIGIN.wrapping_mul(PLACE)),
@@ -74,6 +76,7 @@ impl Places {
             completed_by: (0..own_counts).map(|_| AtomicU64::new(0).into()).collect(),
             completed_by_others: AtomicU64::new(0).into(),
             released: AtomicU64::new(ORIGIN).into(),
+            is_fifo,
         }
     }
 
@@ -105,7 +108,7 @@ impl Places {
     /// Behind a backlog, a longer pause lets the winner go on at full speed, and delays no start.
     #[cold]
     fn give_way(&self, backoff: Backoff) -> Backoff {
-        backoff.at_least(|| self.held() / 2).pause()
+        backoff.at_least(|| if self.is_fifo { self.held() / 2 } else { 0 }).pause()
     }
 
     #[inline]

@@ -24,7 +24,7 @@ use super::stats::{Stats, Tallies};
 use super::turnstile::Turnstile;
 use crate::cpu::Cpus;
 use crate::observe::Observer;
-use crate::queue::TaskQueue;
+use crate::queue::{Order, TaskQueue};
 use crate::sync::{AtomicU64, Mutex, fence};
 use crate::wait::WaitList;
 
@@ -96,13 +96,14 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) fn new(config: Config, queue: TaskQueue, husks: Husks, settings: Settings) -> Self {
         let (list, max_threads) = (WaitList::new, config.max_threads);
+        let is_fifo = config.queue.order == Order::Fifo;
         Self {
             ctl: Ctl::new(config.core_threads, config.max_threads),
             queue,
             limits: Limits::of(&config),
             config: Live::new(config).into(),
             reconfiguring: Mutex::new(()),
-            places: Places::new(settings.cpus.count(), max_threads),
+            places: Places::new(settings.cpus.count(), max_threads, is_fifo),
             waiters: Waiters {
                 task: list(),
                 room: list(),

@@ -104,6 +104,7 @@ impl Backoff {
         Self { pauses: if IS_MODEL { 0 } else { pauses } }
     }
 
+    /// A model neither pauses nor asks for how long.
     pub(crate) fn at_least(self, pauses: impl FnOnce() -> usize) -> Self {
         if IS_MODEL {
             self

@@ -22,7 +22,7 @@ fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
         assert!(ctl.begin_start(ctl.load()));
         ctl.end_start(true);
     }
-    Arc::new((ctl, Places::new(1, 1)))
+    Arc::new((ctl, Places::new(1, 1, true)))
 }
 
 fn retire((ctl, places): &(Ctl, Places), floor: usize) -> bool {
@@ -113,7 +113,7 @@ fn take(places: &Places, limit: usize) -> bool {
 #[test]
 fn the_baton_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
     with_preemptions(2, || {
-        let (places, work) = (Arc::new(Places::new(1, 1)), Plain::new());
+        let (places, work) = (Arc::new(Places::new(1, 1, true)), Plain::new());
         let relay = move || places.take_up_to(1, 9).1.map(|_baton| work.add(1)).is_some();
         let others = [spawn(relay.clone()), spawn(relay.clone())];
         let held = [relay(), relay()].into_iter().chain(others.map(|other| other.join().unwrap()));
@@ -124,7 +124,7 @@ fn the_baton_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
 #[test]
 fn the_last_place_goes_to_exactly_one_submitter() {
     exhaustively(|| {
-        let places = Arc::new(Places::new(1, 1));
+        let places = Arc::new(Places::new(1, 1, true));
         assert!(take(&places, 2));
         let other = places.clone();
         let other = spawn(move || take(&other, 2));
@@ -138,7 +138,7 @@ fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
         [|places| places.complete(0), |places| places.complete(1), Places::release];
     for give_back in ways {
         exhaustively(move || {
-            let (places, work) = (Arc::new(Places::new(1, 1)), Plain::new());
+            let (places, work) = (Arc::new(Places::new(1, 1, true)), Plain::new());
             assert!(take(&places, 1));
             let (worker, counter, done) = (places.clone(), places.clone(), work.clone());
             spawn(move || {
@@ -157,7 +157,7 @@ fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
 #[test]
 fn a_task_that_submits_another_never_leaves_all_places_free() {
     exhaustively(|| {
-        let places = Arc::new(Places::new(1, 1));
+        let places = Arc::new(Places::new(1, 1, true));
         assert!(take(&places, 2));
         let worker = places.clone();
         spawn(move || {

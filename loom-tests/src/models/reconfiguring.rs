@@ -65,7 +65,16 @@ fn a_worker_that_is_falling_asleep_sees_that_it_is_surplus() {
 
 #[test]
 fn a_worker_that_is_shed_does_not_leave_a_task_to_one_that_sleeps() {
-    bounded(|| {
+    submit_while_a_worker_is_shed(|pool, ran| pool.execute(ran.opener()).unwrap());
+}
+
+#[test]
+fn a_worker_that_is_shed_does_not_leave_a_batch_to_one_that_sleeps() {
+    submit_while_a_worker_is_shed(|pool, ran| pool.execute_all([ran.opener()]).unwrap());
+}
+
+fn submit_while_a_worker_is_shed(submit: fn(&PoolHandle, &Gate)) {
+    bounded(move || {
         let (shared, ran) = (Arc::new(Mutex::new(None::<PoolHandle>)), Gate::default());
         let handle = shared.clone();
         // The pool shrinks while its second worker is being started.
@@ -84,7 +93,7 @@ fn a_worker_that_is_shed_does_not_leave_a_task_to_one_that_sleeps() {
             *shared.lock().unwrap() = Some(pool.handle());
             pool.prestart_core_thread().unwrap();
         });
-        pool.execute(ran.opener()).unwrap();
+        submit(&pool, &ran);
         unexplored(|| ran.wait());
         finish(pool);
     });
