@@ -14,12 +14,10 @@ use crossbeam_utils::CachePadded;
 
 use super::id::JobId;
 use super::store::Delivery;
+use crate::queue::SURVEY_EVERY;
 use crate::queue::ring::Ring;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, fence, fence_after_rmw, lock, scaled};
 use crate::task::{Job, Offer, RawTask};
-
-/// How often a turn lets the ring fetch ahead.
-const SURVEY_EVERY: u64 = 256;
 
 /// A job that has never been stored.
 pub(super) struct Fresh<J> {
@@ -111,7 +109,7 @@ impl<J: Send + 'static> Backlog<J> {
         let before = self.turns.begun.fetch_add(1, Relaxed);
         // Pairs with the fence in `close`: whoever finds a job gone finds its turn counted.
         fence_after_rmw();
-        if before.is_multiple_of(SURVEY_EVERY) {
+        if before.is_multiple_of(SURVEY_EVERY.into()) {
             self.fresh.survey();
         }
         if self.has_returned.load(Relaxed) == 0

@@ -116,13 +116,15 @@ impl<J: Storable> Receipt<J> {
 impl<J: Storable> Spilled<J> {
     fn redeem(self, id: JobId) -> Result<(), Unstored<J>> {
         let Self { layer, serial, ticket } = self;
-        let withdraw = || Some((layer.store_error(), layer.outbox.withdraw(serial)?));
-        let answer = match if ticket.is_answered() { None } else { withdraw() } {
-            Some((store_error, job)) => {
-                layer.progress.fence_and_wake_all();
-                Err(Unstored::new(id, job, Cause::TimedOut(store_error)))
-            }
-            None => ticket.tear().expect("a write is answered as it leaves the outbox"),
+        let answer = if !ticket.is_answered()
+            // First, since a store's absence is reported only while a write waits for it.
+            && let store_error = layer.store_error()
+            && let Some(job) = layer.outbox.withdraw(serial)
+        {
+            layer.progress.fence_and_wake_all();
+            Err(Unstored::new(id, job, Cause::TimedOut(store_error)))
+        } else {
+            ticket.tear().expect("a write is answered as it leaves the outbox")
         };
         answer.inspect_err(|_| layer.tallies.refused.add_one())
     }

@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use crate::queue::SURVEY_EVERY;
+
 /// Tasks closer together than this belong to one streak.
 const STREAK_GAP: Duration = Duration::from_nanos(500);
 /// The streak that is taken for a flood: at first, and after many mistakes.
@@ -16,8 +18,6 @@ pub(super) const TORRENT: u32 = 2048;
 const PAUSE: Duration = Duration::from_micros(4);
 /// The fewest tasks that such a pause must bring.
 const WORTH_A_PAUSE: u32 = 32;
-/// How often a worker on a streak looks how far the backlog reaches.
-const SURVEY_EVERY: u32 = 256;
 
 pub(super) struct FloodGauge {
     streak: u32,

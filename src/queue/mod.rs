@@ -11,3 +11,4 @@ pub(crate) mod tracks;
 
 pub(crate) use ranked::{Order, TaskQueue};
 pub(crate) use ring::{NoTask, Vacancy};
+pub(crate) use segment::SURVEY_EVERY;

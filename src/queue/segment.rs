@@ -26,9 +26,12 @@ const FIRST_POSITION: u64 = u64::MAX - 1;
 /// How many slots ahead a thread fetches, so that it does not wait for another core.
 const PREFETCH_DISTANCE: u64 = 32;
 
+/// How many tasks a consumer on a streak pops between two calls of `survey`.
+pub(crate) const SURVEY_EVERY: u32 = 256;
+
 /// A consumer that knows of this many tasks will survey again before it runs out. Each survey takes
 /// the tail's line from the producer.
-const FAR_ENOUGH: i64 = 320;
+const FAR_ENOUGH: i64 = SURVEY_EVERY as i64 + 2 * PREFETCH_DISTANCE as i64;
 
 /// Why a push failed.
 pub(super) enum Blocked {
