@@ -13,6 +13,12 @@ pub(crate) fn catch<R>(user_code: impl FnOnce() -> R) -> Result<R, Payload> {
     catch_unwind(AssertUnwindSafe(user_code))
 }
 
+/// Runs code that would break memory safety if it unwound, and aborts the process if it does.
+#[inline]
+pub(crate) fn abort_on_unwind<R>(code: impl FnOnce() -> R) -> R {
+    catch(code).unwrap_or_else(|_payload| std::process::abort())
+}
+
 /// The message of a panic, unless its payload is not text.
 pub(crate) fn message_of(payload: &Payload) -> Option<&str> {
     let literal = payload.downcast_ref::<&str>().copied();

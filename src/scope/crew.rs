@@ -21,7 +21,7 @@ use crate::pool::PoolHandle;
 use crate::sync::deque::{Steal, Stealer, Worker};
 use crate::sync::{AtomicU64, Mutex, fence, fence_after_rmw, lock};
 use crate::task::{Host, Job, Observed, Offer};
-use crate::unwind::{Payload, catch, message_of};
+use crate::unwind::{Payload, abort_on_unwind, catch, message_of};
 use crate::wait::{Deadline, Moment, Spinner, Stopwatch, WakerCell};
 
 /// How long a thread looks for a task before it leaves, or sleeps.
@@ -96,19 +96,22 @@ impl Crew {
         if self.owner_asleep.load(Relaxed) != 0 && self.owner_asleep.swap(0, Relaxed) != 0 {
             self.owner.wake();
         } else if self.pool.has_spare_worker() {
-            self.start_searching();
-            let recruit = Recruit(Some(Recruitment {
-                crew: self.clone(),
-                spinner: self.pool.host().spinner(),
-            }));
-            let stamp = self.stamp.clone().map(|stamp| stamp.waiting_since(Moment::now()));
-            let recruit = Observed::erase(recruit, stamp);
-            // A refusal leaves the tasks to those who are here.
-            let _ = self
-                .pool
-                .reserve(Duration::ZERO)
-                .and_then(|place| place.fill(&mut Offer::new(recruit)));
+            // This can call a subscriber and the thread factory, and drop the factory's error.
+            self.pool.host().guard(|| self.recruit());
         }
+    }
+
+    fn recruit(self: &Arc<Self>) {
+        self.start_searching();
+        let spinner = self.pool.host().spinner();
+        let recruit = Recruit(Some(Recruitment { crew: self.clone(), spinner }));
+        let stamp = self.stamp.clone().map(|stamp| stamp.waiting_since(Moment::now()));
+        let recruit = Observed::erase(recruit, stamp);
+        // A refusal leaves the tasks to those who are here.
+        let _ = self
+            .pool
+            .reserve(Duration::ZERO)
+            .and_then(|place| place.fill(&mut Offer::new(recruit)));
     }
 
     fn note_panic(&self, payload: Payload) {
@@ -167,7 +170,9 @@ impl Member {
             }
         };
         let member = Self { crew: crew.clone(), deque };
-        let result = work(&member);
+        // Other threads may be running tasks that borrow from the owner's stack, so no thread may
+        // leave early. All user code in `work` is caught; this covers whatever else could unwind.
+        let result = abort_on_unwind(|| work(&member));
         *lock(&bench.vacant) = Some(member.deque);
         result
     }

@@ -8,7 +8,7 @@ use std::thread;
 
 use ctlpool::{Scope, ThreadPool, WhenFull};
 
-use crate::support::{Ledger, Log, fail, held_worker, sized};
+use crate::support::{Gate, Ledger, Log, error_that_panics_on_drop, fail, held_worker, sized};
 
 fn quicksort<'env>(scope: &Scope<'env>, numbers: &'env mut [u32]) {
     if numbers.len() > 1 {
@@ -134,5 +134,45 @@ fn a_panic_is_resumed_once_every_task_has_run_and_the_others_are_reported() {
             (payload.downcast_ref(), panics.len()),
             (Some(&"scoped"), 2 + usize::from(body_panics))
         );
+    }
+}
+
+#[test]
+fn a_panic_while_a_helper_is_recruited_does_not_end_the_scope_early() {
+    for on_helper in [false, true] {
+        let (panics, ledger, gate) = (Log::new(), Ledger::new(), Gate::new());
+        let builder = sized(1, 1, 8).on_panic(panics.hook()).thread_factory(|thread| {
+            if thread.number() == 1 { thread.spawn() } else { Err(error_that_panics_on_drop()) }
+        });
+        let pool = builder.build().unwrap();
+        // Leaves tasks in the deque and room for a worker, so that the next pop recruits.
+        let set_up = |scope: &Scope<'_>| {
+            scope.spawn({
+                let task = ledger.task();
+                |_| task()
+            });
+            scope.spawn(|_| ());
+            pool.resize(2).unwrap();
+        };
+        pool.scope(|scope| {
+            scope.spawn(|scope| {
+                gate.task()();
+                if on_helper {
+                    set_up(scope);
+                }
+            });
+            gate.await_arrivals(1);
+            if on_helper {
+                gate.open();
+                crate::support::eventually("the helper recruits", || panics.len() > 0);
+            } else {
+                // The owner pops this one last, so the helper is in its task until then.
+                scope.spawn(|_| gate.open());
+                set_up(scope);
+            }
+        });
+        ledger.assert_settled(1);
+        assert_eq!(panics.messages()[0], "the error's destructor");
+        pool.detach().shutdown();
     }
 }

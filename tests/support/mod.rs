@@ -132,6 +132,28 @@ impl<F: FnMut()> Drop for OnDrop<F> {
     }
 }
 
+/// For a thread factory to return.
+pub fn error_that_panics_on_drop() -> std::io::Error {
+    #[derive(Debug)]
+    struct Refusal;
+
+    impl std::fmt::Display for Refusal {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("no more threads")
+        }
+    }
+
+    impl std::error::Error for Refusal {}
+
+    impl Drop for Refusal {
+        fn drop(&mut self) {
+            fail("the error's destructor");
+        }
+    }
+
+    std::io::Error::other(Refusal)
+}
+
 /// A capacity of 0 is a hand-off.
 pub fn sized(core: usize, max: usize, capacity: usize) -> Builder {
     let queue = if capacity == 0 { Queue::handoff() } else { Queue::bounded(capacity) };
