@@ -7,6 +7,9 @@ the first model that notices. A survivor must have its reason in `mutants.toml`.
 All mutants are compiled into one copy of the source, each behind a switch, so there is one build.
 Arguments select the mutants whose names contain them. Known survivors cost a run of every model,
 so they are tried only when selected. MODELS, a regular expression, selects the models.
+
+`--check` builds nothing. It fails unless every entry of `mutants.toml` still names code that exists,
+and `--list` also prints the mutants' names.
 """
 
 import json
@@ -43,8 +46,8 @@ fn mutant(number: usize) -> bool {
 
 
 def plant(source, names):
-    """Puts a switch at each site of one file, and appends the mutants' names to `names`."""
-    file, function, lines = source.relative_to(WORK / "src").as_posix(), "", []
+    """Returns a file's text with a switch at each site, and appends the mutants' names to `names`."""
+    file, function, lines = source.relative_to(ROOT / "src").as_posix(), "", []
 
     def switch(change, mutated, original):
         name = f"{file} {function}: {change}"
@@ -77,7 +80,19 @@ def plant(source, names):
             function = re.findall(r"\bfn (\w+)", text[:place])[-1]
             switched = switch(recheck["name"], recheck["becomes"], code)
             text = f"{text[:place]}({switched}){text[place + len(code):]}"
-    source.write_text(text)
+    return text
+
+
+def plant_all():
+    """Returns the mutated text of each source file, and the names of all mutants."""
+    names = []
+    sources = [source for source in sorted((ROOT / "src").rglob("*.rs")) if source.name != "sync.rs"]
+    texts = {source.relative_to(ROOT): plant(source, names) for source in sources}
+    lost = [note["file"] for note in NOTES["recheck"] if Path("src", note["file"]) not in texts]
+    lost += [name for name in NOTES["survivors"] if name not in names]
+    if lost:
+        sys.exit("mutants.toml names what no longer exists:\n" + "\n".join(lost))
+    return texts, names
 
 
 def build():
@@ -86,10 +101,9 @@ def build():
     for file in filter(lambda file: (ROOT / file).exists(), tracked.decode().splitlines()):
         (WORK / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / file, WORK / file)
-    names = []
-    for source in sorted((ROOT / "src").rglob("*.rs")):
-        if source.name != "sync.rs":
-            plant(WORK / source.relative_to(ROOT), names)
+    texts, names = plant_all()
+    for file, text in texts.items():
+        (WORK / file).write_text(text)
     with open(WORK / "loom-tests/src/lib.rs", "a") as root:
         root.write(SWITCH)
     command = "cargo test --release -p loom-tests --no-run --message-format=json-render-diagnostics"
@@ -114,6 +128,10 @@ def run(program, model, mutant):
 
 
 def main():
+    if sys.argv[1:] in (["--check"], ["--list"]):
+        names = plant_all()[1]
+        print("\n".join(names) if "--list" in sys.argv else f"all {len(names)} mutants apply")
+        return
     program, names = build()
     listing = subprocess.check_output([program, "--list"], text=True)
     models = [model for model in re.findall(r"(\S+): test", listing) if "harness" not in model]
