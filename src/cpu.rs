@@ -90,7 +90,7 @@ impl Cpus {
 }
 
 /// Asks that this thread's timed sleeps end on time. By default Linux may add 50 µs to each.
-pub(crate) fn sharpen_timers() {
+pub(crate) fn minimize_timer_slack() {
     #[cfg(target_os = "linux")]
     // A refusal costs only precision.
     let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));

@@ -12,7 +12,7 @@ use std::time::Duration;
 use ctlpool::overflow::FileStore;
 use ctlpool::{Builder, Job, Queue, Scheduler, TaskError, ThreadPool, WhenFull, publish_metrics};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use support::{Gate, Log, PATIENCE, eventually, fail, sized};
+use support::{Gate, Log, TIMEOUT, eventually, fail, sized};
 use tracing::{Span, info_span};
 
 /// Installs the exporter, on a port that was free a moment ago.
@@ -212,7 +212,7 @@ fn a_timers_wait_counts_from_when_it_was_due_and_overflow_has_its_figures() {
     let (pool, folder) = (measured(Builder::single(), "layers"), tempfile::tempdir().unwrap());
     let timers = Scheduler::new(pool.handle());
     timers.set_max_pending(9);
-    let _distant = timers.schedule(PATIENCE, || ()).unwrap();
+    let _distant = timers.schedule(TIMEOUT, || ()).unwrap();
     let start = std::time::Instant::now();
     let delay = Duration::from_millis(50);
     timers.schedule(delay, || ()).unwrap().join().unwrap();
@@ -255,7 +255,7 @@ fn a_task_runs_in_its_submitters_span_by_every_way_in() {
         pollster::block_on(pool.execute_async(task())).unwrap();
         assert_eq!(pool.invoke_all([span_name]).unwrap(), [Ok("request")]);
         assert_eq!(timers.schedule(Duration::ZERO, span_name).unwrap().join(), Ok("request"));
-        timers.schedule_with_fixed_delay(Duration::ZERO, PATIENCE, task()).unwrap();
+        timers.schedule_with_fixed_delay(Duration::ZERO, TIMEOUT, task()).unwrap();
     });
     eventually("all have run", || log.len() == 5);
     pool.wait_idle();

@@ -19,7 +19,7 @@ use ctlpool::{
     ThreadPool, WhenFull,
 };
 use fastrand::Rng;
-use support::{IDLE_STRATEGIES, PATIENCE, fail, queues_and_policies, sized};
+use support::{IDLE_STRATEGIES, TIMEOUT, fail, queues_and_policies, sized};
 
 /// A round ends at whichever comes first. Settings differ a hundredfold in speed.
 const TASKS_PER_ROUND: u64 = 2_000_000;
@@ -233,7 +233,7 @@ fn round(seed: u64, setting: (Queue, WhenFull)) -> u64 {
     });
     pool.wait_idle();
     pool.shutdown();
-    assert!(pool.wait_terminated(PATIENCE));
+    assert!(pool.wait_terminated(TIMEOUT));
 
     let total = |figure: fn(&Seen) -> u64| seen.iter().map(figure).sum::<u64>();
     for Seen { sums, weight, .. } in &seen {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::patience::Gate;
 use crate::pool::{Builder, Idle, Queue, ThreadPool};
 use crate::trap::{Costs, take_costs};
+use crate::waiting::Gate;
 
 fn round_trips(pool: &ThreadPool) {
     for id in 0..2000 {

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use crate::patience::{Gate, eventually};
 use crate::pool::{Builder, Idle, PoolHandle, Queue, ThreadPool, WhenFull};
 use crate::task::TaskHandle;
 use crate::trap::{Trap, disarm};
+use crate::waiting::{Gate, eventually};
 
 /// Four laps of the first segment, and more than one of any that a case grows.
 const TRAFFIC: usize = 1024;

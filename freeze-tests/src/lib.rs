@@ -27,8 +27,8 @@ mod unwind;
 #[path = "../../src/wait/mod.rs"]
 mod wait;
 
-#[path = "../../tests/support/patience.rs"]
-mod patience;
+#[path = "../../tests/support/waiting.rs"]
+mod waiting;
 
 mod collection_properties;
 mod costs;

@@ -6,13 +6,13 @@
 use std::collections::VecDeque;
 use std::sync::mpsc;
 
+use crate::queue::dual_ring::DualRing;
 use crate::queue::ring::{NoTask, Ring};
-use crate::queue::tracks::Tracks;
-use crate::task::{Offer, RawTask, Spot};
+use crate::task::{Location, Offer, RawTask};
 
 struct Entry {
     id: u32,
-    spot: Spot,
+    location: Location,
     dead: bool,
 }
 
@@ -36,17 +36,21 @@ fn the_ring_behaves_like_a_deque() {
                     let ran = ran.clone();
                     let mut offer = Offer::new(RawTask::new(move || ran.send(id).unwrap()));
                     assert_eq!(ring.push(&mut offer, 0), !closed, "seed {seed}");
-                    model.extend(offer.spot.map(|spot| Entry { id, spot, dead: false }));
+                    model.extend(offer.location.map(|location| Entry {
+                        id,
+                        location,
+                        dead: false,
+                    }));
                 }
                 90..95 if !model.is_empty() => {
                     let near_head = random.usize(..model.len().min(8));
                     model[near_head].dead = true;
-                    ring.mark_dead(model[near_head].spot);
+                    ring.mark_tombstone(model[near_head].location);
                 }
                 95..99 => {
                     let dead = model.front().is_some_and(|entry| entry.dead);
                     let expected = dead.then(|| model.pop_front().unwrap().id);
-                    assert_eq!(ring.pop_dead().map(id_of), expected, "seed {seed}");
+                    assert_eq!(ring.pop_tombstone().map(id_of), expected, "seed {seed}");
                 }
                 99 if id > 9000 => {
                     ring.close();
@@ -80,7 +84,7 @@ fn the_ring_behaves_like_a_deque() {
 fn two_tracks_keep_one_order_however_pushes_are_shared_between_them() {
     for seed in 0..100 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (tracks, (ran, runs)) = (Tracks::with_room_for(4, seed % 2 == 0), mpsc::channel());
+        let (tracks, (ran, runs)) = (DualRing::with_room_for(4, seed % 2 == 0), mpsc::channel());
         let (mut pushed, mut popped, mut by_express, mut bookmark) = (0, 0, 0, None);
         let (mut push_share, mut common_share) = (0, 0);
         for step in 0..20_000 {
@@ -91,7 +95,9 @@ fn two_tracks_keep_one_order_however_pushes_are_shared_between_them() {
                 let (ran, id) = (ran.clone(), pushed);
                 let task = RawTask::new(move || ran.send(id).unwrap());
                 // SAFETY: there is one thread.
-                match (random.u32(0..100) >= common_share).then(|| unsafe { tracks.vacancy(0) }) {
+                match (random.u32(0..100) >= common_share)
+                    .then(|| unsafe { tracks.reserve_slot(0) })
+                {
                     Some(Some(vacancy)) => (_, by_express) = (vacancy.fill(task), by_express + 1),
                     _ => assert!(tracks.push(&mut Offer::new(task), 0)),
                 }

@@ -13,9 +13,9 @@ use std::time::Duration;
 
 use crossbeam_queue::ArrayQueue;
 
-use crate::patience::{PATIENCE, eventually};
 use crate::queue::ring::Ring;
 use crate::task::{Offer, RawTask};
+use crate::waiting::{TIMEOUT, eventually};
 
 const SLOTS: usize = 256;
 
@@ -77,7 +77,7 @@ fn a_paused_thread_stalls_an_array_queue_but_not_the_ring() {
         assert!(ring.push(&mut Offer::new(RawTask::new(|| ())), 0));
         drop(ring.pop().unwrap().into_task());
     };
-    assert_eq!(first_stall(through_ring, 500, PATIENCE), None);
+    assert_eq!(first_stall(through_ring, 500, TIMEOUT), None);
 
     let queue = ArrayQueue::new(SLOTS);
     let through_array_queue = move || queue.push(()).and(queue.pop().ok_or(())).unwrap();

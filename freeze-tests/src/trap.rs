@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier};
 
-use crate::patience::eventually;
+use crate::waiting::eventually;
 
 /// What a thread has done behind the door.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

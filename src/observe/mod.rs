@@ -1,6 +1,6 @@
 //! Metrics and traces, for the pools that ask for them.
 //!
-//! Such a pool wraps each job with a [`Stamp`]. Others run none of this, whatever the features.
+//! Such a pool wraps each job with a [`SubmitContext`]. Others run none of this, whatever the features.
 
 #![cfg_attr(
     not(all(feature = "metrics", feature = "tracing")),
@@ -33,14 +33,14 @@ type Span = std::convert::Infallible;
 
 /// What a pool has turned on.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Wishes {
+pub(crate) struct ObserverOptions {
     pub(crate) metrics: bool,
     pub(crate) tracing: bool,
 }
 
 pub(crate) struct Observer {
     pool: SmolStr,
-    pub(crate) wishes: Wishes,
+    pub(crate) wishes: ObserverOptions,
     #[cfg(feature = "metrics")]
     timings: Option<timings::Timings>,
 }
@@ -57,8 +57,8 @@ impl Observer {
     /// Without a feature, no job type is compiled a second time for its wrapper.
     pub(crate) const CAN_EXIST: bool = cfg!(any(feature = "metrics", feature = "tracing"));
 
-    pub(crate) fn new(pool: &SmolStr, wishes: Wishes) -> Option<Arc<Self>> {
-        (wishes != Wishes::default()).then(|| {
+    pub(crate) fn new(pool: &SmolStr, wishes: ObserverOptions) -> Option<Arc<Self>> {
+        (wishes != ObserverOptions::default()).then(|| {
             Arc::new(Self {
                 pool: pool.clone(),
                 wishes,
@@ -69,7 +69,7 @@ impl Observer {
     }
 
     /// For a task that this thread submits now.
-    pub(crate) fn stamp(self: &Arc<Self>, keeps_span: bool) -> Stamp {
+    pub(crate) fn stamp(self: &Arc<Self>, keeps_span: bool) -> SubmitContext {
         let waiting_since = if self.wishes.metrics { Moment::now() } else { Moment::NEVER };
         #[cfg(feature = "tracing")]
         let span = (self.wishes.tracing && keeps_span).then(Span::current);
@@ -77,11 +77,11 @@ impl Observer {
         let span = span.filter(|span| !span.is_none()).map(Box::new);
         #[cfg(not(feature = "tracing"))]
         let span = None;
-        Stamp { observer: self.clone(), waiting_since, span }
+        SubmitContext { observer: self.clone(), waiting_since, span }
     }
 
     #[cold]
-    pub(crate) fn tell(&self, event: Event<'_>) {
+    pub(crate) fn emit(&self, event: Event<'_>) {
         #[cfg(feature = "tracing")]
         if self.wishes.tracing {
             use tracing::{error, warn};
@@ -106,16 +106,16 @@ impl Observer {
 
 /// Where and when a task came from.
 #[derive(Clone)]
-pub(crate) struct Stamp {
+pub(crate) struct SubmitContext {
     observer: Arc<Observer>,
     waiting_since: Moment,
     span: Option<Box<Span>>,
 }
 
 /// Wraps the payload of a panic that has been an event already, while its task's span was open.
-pub(crate) struct Told(pub(crate) Payload);
+pub(crate) struct LoggedPanic(pub(crate) Payload);
 
-impl Stamp {
+impl SubmitContext {
     /// For a task whose wait begins at another time, or never.
     pub(crate) fn waiting_since(self, waiting_since: Moment) -> Self {
         Self { waiting_since, ..self }
@@ -131,8 +131,8 @@ impl Stamp {
             if self.span.is_none() {
                 resume_unwind(payload);
             }
-            self.observer.tell(Event::Panicked(message_of(&payload)));
-            resume_unwind(Box::new(Told(payload)))
+            self.observer.emit(Event::Panicked(message_of(&payload)));
+            resume_unwind(Box::new(LoggedPanic(payload)))
         })
     }
 }

@@ -14,7 +14,7 @@ use crossbeam_utils::CachePadded;
 
 use super::id::JobId;
 use super::store::Delivery;
-use crate::queue::SURVEY_EVERY;
+use crate::queue::TAIL_REFRESH_INTERVAL;
 use crate::queue::ring::Ring;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, fence, fence_after_rmw, lock, scaled};
 use crate::task::{Job, Offer, RawTask};
@@ -109,8 +109,8 @@ impl<J: Send + 'static> Backlog<J> {
         let before = self.turns.begun.fetch_add(1, Relaxed);
         // Pairs with the fence in `close`: whoever finds a job gone finds its turn counted.
         fence_after_rmw();
-        if before.is_multiple_of(SURVEY_EVERY.into()) {
-            self.fresh.survey();
+        if before.is_multiple_of(TAIL_REFRESH_INTERVAL.into()) {
+            self.fresh.refresh_cached_tail();
         }
         if self.has_returned.load(Relaxed) == 0
             && let Some(fresh) = self.pop_fresh()

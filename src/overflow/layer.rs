@@ -16,7 +16,7 @@ use super::pause::Doubling;
 use super::store::{Record, Store, StoreError, StoreErrorKind};
 use super::unstored::Unstored;
 use crate::observe::Observer;
-use crate::pool::Tally;
+use crate::pool::EventCount;
 use crate::sync::{Counter, Mutex, lock};
 use crate::unwind::catch_message;
 use crate::wait::WaitList;
@@ -55,11 +55,11 @@ pub(super) struct Settlements {
 
 #[derive(Default)]
 pub(super) struct Tallies {
-    pub(super) stored: Tally,
-    pub(super) retried: Tally,
-    pub(super) dead_lettered: Tally,
-    pub(super) delivered: Tally,
-    pub(super) refused: Tally,
+    pub(super) stored: EventCount,
+    pub(super) retried: EventCount,
+    pub(super) dead_lettered: EventCount,
+    pub(super) delivered: EventCount,
+    pub(super) refused: EventCount,
 }
 
 /// The layer's own threads.

@@ -128,7 +128,7 @@ impl<J: Storable> Layer<J> {
         let handle = || (self.handler)(job, attempt).map_err(|error| with_sources(&*error));
         catch(handle).map_err(|payload| {
             let event = Event::Panicked(message_of(&payload));
-            self.observer.as_ref().inspect(|observer| observer.tell(event));
+            self.observer.as_ref().inspect(|observer| observer.emit(event));
             into_words(payload)
         })?
     }

@@ -63,7 +63,7 @@ impl PoolHandle {
         let (mut places, mut baton) = pool.places.take_up_to(jobs.len(), queued_at_once);
         let terms = self.terms();
         while places > 0
-            && let Some(vacancy) = baton.as_mut().and_then(|baton| pool.vacancy::<J>(baton, 0))
+            && let Some(vacancy) = baton.as_mut().and_then(|baton| pool.reserve_slot::<J>(baton, 0))
             && let Some(job) = jobs.next()
         {
             terms.fill::<J, NoHandle>(vacancy, job);

@@ -17,7 +17,7 @@ use super::settings::{Growth, Idle, Queue};
 use super::shared::{PoolHandle, Settings, Shared};
 use super::when_full::WhenFull;
 use crate::cpu::Cpus;
-use crate::observe::{Observer, Wishes};
+use crate::observe::{Observer, ObserverOptions};
 use crate::queue::{Order, TaskQueue};
 use crate::task::Panic;
 
@@ -45,7 +45,7 @@ pub struct Builder {
     prestart: bool,
     stack_size: Option<usize>,
     placement: Placement,
-    wishes: Wishes,
+    wishes: ObserverOptions,
     hooks: Hooks,
 }
 
@@ -72,7 +72,7 @@ impl Builder {
             prestart: false,
             stack_size: None,
             placement: Placement::default(),
-            wishes: Wishes::default(),
+            wishes: ObserverOptions::default(),
             hooks: Hooks::default(),
         }
     }
@@ -330,7 +330,7 @@ impl Builder {
         let observer = Observer::new(&name, self.wishes);
         if observer.is_some() {
             // Jobs are stamped on the longer way, so that the short one never asks.
-            queue.shut_express();
+            queue.disable_fast_path();
         }
         let settings = Settings {
             id,

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::shared::Shared;
 use crate::sync::{fence, fence_after_rmw, lock, scaled};
-use crate::task::{Promise, RawTask, Remains, Spot};
+use crate::task::{Location, Promise, RawTask, Tombstone};
 
 const DEAD_WORTH_COMPACTING: usize = scaled(128, 1);
 const DEAD_WORTH_WAITING: usize = 1024;
@@ -20,11 +20,11 @@ impl Shared {
         self.dead_entries.fetch_add(1, Relaxed) as usize
     }
 
-    pub(super) fn remains_beside(&self, other_dead_entries: usize) -> Remains {
+    pub(super) fn remains_beside(&self, other_dead_entries: usize) -> Tombstone {
         if other_dead_entries < self.limits.capacity() {
-            Remains::Vacated
+            Tombstone::Vacated
         } else {
-            Remains::HoldingPlace
+            Tombstone::HoldingPlace
         }
     }
 
@@ -32,10 +32,10 @@ impl Shared {
         self.dead_entries.fetch_sub(1, Relaxed);
     }
 
-    pub(super) fn leave_dead_entry(&self, spot: Spot, remains: Remains) {
-        self.queue.mark_dead(spot);
+    pub(super) fn leave_dead_entry(&self, location: Location, remains: Tombstone) {
+        self.queue.mark_tombstone(location);
         self.sweep_dead_entries();
-        if remains == Remains::Vacated {
+        if remains == Tombstone::Vacated {
             self.release_place();
         }
     }
@@ -89,7 +89,7 @@ impl Shared {
     #[inline(never)]
     fn sweep(&self) -> bool {
         let mut swept = false;
-        while let Some(dead) = self.queue.pop_dead() {
+        while let Some(dead) = self.queue.pop_tombstone() {
             let alive = self.bury_if_dead(dead);
             debug_assert!(alive.is_none());
             swept = true;
@@ -98,11 +98,11 @@ impl Shared {
     }
 
     /// Settles the account of a dead entry that has left the queue.
-    pub(super) fn bury(&self, remains: Remains) {
-        if remains != Remains::Unnoticed {
+    pub(super) fn bury(&self, remains: Tombstone) {
+        if remains != Tombstone::Unnoticed {
             self.uncount_dead_entry();
         }
-        if remains != Remains::Vacated {
+        if remains != Tombstone::Vacated {
             self.release_place();
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::places::Baton;
 use super::shared::Shared;
-use crate::queue::Vacancy;
+use crate::queue::ReservedSlot;
 use crate::sync::{fence, thread};
 use crate::task::{Job, Task};
 
@@ -18,11 +18,11 @@ impl Shared {
     /// A slot at the end of the queue, if the three steps would put a `J` with a place there.
     /// `baton` must be this pool's.
     #[inline(always)]
-    pub(super) fn vacancy<'a, J: Job>(
+    pub(super) fn reserve_slot<'a, J: Job>(
         &'a self,
         _baton: &'a mut Baton<'_>,
         level: u8,
-    ) -> Option<Vacancy<'a>> {
+    ) -> Option<ReservedSlot<'a>> {
         let ctl = self.ctl.load();
         // To unwrap a `Task` may let go of another pool and its hooks, which are user code.
         if Task::is_type::<J>() || !ctl.is_steady() && !self.would_queue(ctl) {
@@ -30,7 +30,7 @@ impl Shared {
         }
         // SAFETY: the vacancy borrows the baton, which passes on by release and acquire. The pool
         // was open after the baton was picked up, and the queue closes only after `await_baton`.
-        unsafe { self.queue.vacancy(level) }
+        unsafe { self.queue.reserve_slot(level) }
     }
 
     /// Follows the filling of a vacancy.

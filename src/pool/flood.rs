@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::queue::SURVEY_EVERY;
+use crate::queue::TAIL_REFRESH_INTERVAL;
 
 /// Tasks closer together than this belong to one streak.
 const STREAK_GAP: Duration = Duration::from_nanos(500);
@@ -30,11 +30,11 @@ impl FloodGauge {
         Self { streak: 0, threshold: LEAST_THRESHOLD, paused: false }
     }
 
-    /// Returns whether it is time to survey the queue: straight after a pause, and now and then.
+    /// Returns whether it is time to refresh_cached_tail the queue: straight after a pause, and now and then.
     #[inline]
     pub(super) fn note_task(&mut self) -> bool {
         self.streak = self.streak.wrapping_add(1);
-        self.streak % SURVEY_EVERY == u32::from(self.paused)
+        self.streak % TAIL_REFRESH_INTERVAL == u32::from(self.paused)
     }
 
     pub(super) fn is_torrent(&self) -> bool {

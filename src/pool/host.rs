@@ -4,8 +4,10 @@ use smol_str::SmolStr;
 
 use super::shared::Shared;
 use super::worker;
-use crate::observe::{Event, Told};
-use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
+use crate::observe::{Event, LoggedPanic};
+use crate::task::{
+    Cancelled, Failure, Host, Location, Panic, RawTask, Receiver, TaskError, Tombstone,
+};
 use crate::unwind::{Payload, message_of, swallow};
 use crate::wait::Spinner;
 
@@ -22,16 +24,18 @@ impl Host for Shared {
         Spinner::for_cpus(self.settings.cpus.count())
     }
 
-    fn cancel(&self, receipt: &Receipt, spot: Option<Spot>) -> bool {
-        let spot = spot.filter(|_| receipt.is_queued());
+    fn cancel(&self, receipt: &Receiver, location: Option<Location>) -> bool {
+        let location = location.filter(|_| receipt.is_queued());
         let remains =
-            spot.map_or(Remains::Unnoticed, |_| self.remains_beside(self.count_dead_entry()));
+            location.map_or(Tombstone::Unnoticed, |_| self.remains_beside(self.count_dead_entry()));
         let cancelled = receipt.cancel(remains);
         if cancelled.is_some() {
             self.count(Failure::Cancelled);
         }
-        match (spot, &cancelled) {
-            (Some(spot), Some(Cancelled::Queued(_))) => self.leave_dead_entry(spot, remains),
+        match (location, &cancelled) {
+            (Some(location), Some(Cancelled::Queued(_))) => {
+                self.leave_dead_entry(location, remains)
+            }
             (Some(_), _) => self.uncount_dead_entry(),
             (None, _) => {}
         }
@@ -46,17 +50,18 @@ impl Host for Shared {
         true
     }
 
-    fn help(&self, receipt: &Receipt, spot: Spot, has_expired: bool, may_run: bool) {
+    fn help(&self, receipt: &Receiver, location: Location, has_expired: bool, may_run: bool) {
         let worker = may_run.then(|| worker::current_of(self)).flatten();
         if worker.is_none() && !has_expired || !receipt.is_queued() {
             return;
         }
         let others = self.count_dead_entry();
-        let remains = if worker.is_some() { Remains::Vacated } else { self.remains_beside(others) };
+        let remains =
+            if worker.is_some() { Tombstone::Vacated } else { self.remains_beside(others) };
         let Some(claim) = receipt.claim(remains) else {
             return self.uncount_dead_entry();
         };
-        self.leave_dead_entry(spot, remains);
+        self.leave_dead_entry(location, remains);
         if worker.is_some() {
             self.compact_if_mostly_dead();
         }
@@ -75,18 +80,19 @@ impl Host for Shared {
         };
         tally.add_one();
         match failure {
-            Failure::Discarded => self.tell(Event::Dropped(&TaskError::Discarded)),
-            Failure::Expired => self.tell(Event::Dropped(&TaskError::Expired)),
+            Failure::Discarded => self.emit(Event::Dropped(&TaskError::Discarded)),
+            Failure::Expired => self.emit(Event::Dropped(&TaskError::Expired)),
             Failure::Panicked | Failure::Cancelled => {}
         }
     }
 
     #[cold]
     fn caught(&self, payload: Payload) -> Panic {
-        let payload = payload.downcast::<Told>().map(|told| told.0).unwrap_or_else(|untold| {
-            self.tell(Event::Panicked(message_of(&untold)));
-            untold
-        });
+        let payload =
+            payload.downcast::<LoggedPanic>().map(|told| told.0).unwrap_or_else(|untold| {
+                self.emit(Event::Panicked(message_of(&untold)));
+                untold
+            });
         Panic::new(self.name(), payload)
     }
 

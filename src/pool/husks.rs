@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 use crate::sync::{Counter, Mutex};
-use crate::task::Husk;
+use crate::task::EmptyBox;
 
 /// How many a worker hands in at a time.
 const HANDFUL: usize = 32;
@@ -20,13 +20,13 @@ const MOST_KEPT: usize = 8192;
 
 pub(super) struct Husks {
     /// Nobody ever waits for this. A thread that finds it taken leaves the work to the allocator.
-    kept: CachePadded<Mutex<VecDeque<Husk>>>,
+    kept: CachePadded<Mutex<VecDeque<EmptyBox>>>,
     /// The boxes that submitters have allocated since they last freed as many.
     owed: CachePadded<Counter>,
 }
 
 /// What one worker has yet to hand in.
-pub(super) struct Handful(Vec<Husk>);
+pub(super) struct Handful(Vec<EmptyBox>);
 
 impl Handful {
     pub(super) fn new() -> Self {
@@ -34,7 +34,7 @@ impl Handful {
     }
 
     #[inline(never)]
-    pub(super) fn add(&mut self, husk: Husk, husks: &Husks) {
+    pub(super) fn add(&mut self, husk: EmptyBox, husks: &Husks) {
         self.0.push(husk);
         if self.0.len() == HANDFUL {
             if let Ok(mut kept) = husks.kept.try_lock()
@@ -68,7 +68,7 @@ impl Husks {
         {
             self.owed.fetch_sub(FREED_TOGETHER as u64, Relaxed);
             let _freed: [_; FREED_TOGETHER] = std::array::from_fn(|_| kept.pop_front());
-            kept.iter().take(FREED_TOGETHER).for_each(Husk::prefetch);
+            kept.iter().take(FREED_TOGETHER).for_each(EmptyBox::prefetch);
             drop(kept);
         }
     }

@@ -9,7 +9,7 @@ use super::patience::{Patience, Waited};
 use super::settings::Idle;
 use super::shared::Shared;
 use crate::task::Host;
-use crate::wait::{Deadline, Seat, Stopwatch};
+use crate::wait::{Deadline, Stopwatch, WaiterSlot};
 
 /// How often a worker that never sleeps asks whether it is needed, and one that could not retire
 /// tries again.
@@ -17,7 +17,7 @@ const REVIEW: Duration = Duration::from_millis(1);
 
 pub(super) struct Idler<'pool> {
     pool: &'pool Shared,
-    seat: &'pool Seat<'pool>,
+    seat: &'pool WaiterSlot<'pool>,
     /// A copy of the pool's settings, and their version.
     idling: Idling,
     version: u64,
@@ -34,7 +34,7 @@ pub(super) struct Idler<'pool> {
 }
 
 impl<'pool> Idler<'pool> {
-    pub(super) fn new(pool: &'pool Shared, seat: &'pool Seat<'pool>) -> Self {
+    pub(super) fn new(pool: &'pool Shared, seat: &'pool WaiterSlot<'pool>) -> Self {
         Self {
             pool,
             seat,
@@ -52,7 +52,7 @@ impl<'pool> Idler<'pool> {
     #[inline]
     pub(super) fn note_task(&mut self) {
         if self.flood.note_task() {
-            self.pool.queue.survey();
+            self.pool.queue.refresh_cached_tail();
         }
         if let Some(waited) = self.last_wait.take()
             && (waited == Waited::UntilWoken || self.is_needed())
@@ -147,7 +147,7 @@ impl<'pool> Idler<'pool> {
         if matches!(self.idling.idle, Idle::Adaptive | Idle::Spin)
             && let Some(pause) = self.flood.pause(|| places.taken_since(self.mark_at_pause) > 0)
         {
-            self.pool.spinner().stand_back(pause);
+            self.pool.spinner().pause(pause);
             self.mark_at_pause = places.intake_mark();
             return true;
         }
@@ -157,7 +157,7 @@ impl<'pool> Idler<'pool> {
     fn adaptive_spin(&self) -> Duration {
         // A submitter needs one of the CPUs, so a worker in a higher seat may be spinning on that.
         let has_own_cpu = self.seat.index() + 1 < self.pool.settings.cpus.count().max(2);
-        if has_own_cpu || self.patience.would_yield() || self.pool.spinner().is_crowded() {
+        if has_own_cpu || self.patience.would_yield() || self.pool.spinner().cpu_is_contended() {
             self.patience.next_spin(self.last_wait == Some(Waited::UntilWoken))
         } else {
             Duration::ZERO
@@ -170,7 +170,8 @@ impl<'pool> Idler<'pool> {
         let (places, would_yield) = (&self.pool.places, self.patience.would_yield());
         let spinner = self.pool.spinner().probing(never_sleeps || would_yield);
         // To read the mark costs the next submit a cache miss.
-        let may_yield = !never_sleeps && !limit.is_zero() && (would_yield || spinner.is_crowded());
+        let may_yield =
+            !never_sleeps && !limit.is_zero() && (would_yield || spinner.cpu_is_contended());
         let mark = may_yield.then(|| places.intake_mark());
         let has_news = spinner.until(watch, limit, || self.has_news());
         if let Some(mark) = mark {

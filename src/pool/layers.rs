@@ -10,7 +10,7 @@ use super::shared::{PoolHandle, Shared};
 use super::worker;
 use crate::cpu::Cpus;
 use crate::observe::Event;
-use crate::task::{Host, Offer, Receipt, Remains};
+use crate::task::{Host, Offer, Receiver, Tombstone};
 
 /// A place in a pool, which is given back unless it is filled.
 pub(crate) struct Reservation<'pool> {
@@ -111,9 +111,9 @@ impl PoolHandle {
 
     /// Runs a task that is on its way to this pool, if this thread is one of its workers. It calls
     /// `first` once the task is its own.
-    pub(crate) fn run_if_worker(&self, receipt: &Receipt, first: impl FnOnce()) {
+    pub(crate) fn run_if_worker(&self, receipt: &Receiver, first: impl FnOnce()) {
         if let Some(worker) = worker::current_of(&self.0)
-            && let Some(claim) = receipt.claim(Remains::Unnoticed)
+            && let Some(claim) = receipt.claim(Tombstone::Unnoticed)
         {
             first();
             worker.run_inline(claim);
@@ -142,7 +142,7 @@ impl Shared {
     #[inline(never)]
     fn note_refusal(&self, reason: RejectReason) -> (usize, u64) {
         self.tallies.rejected.add_one();
-        self.tell(Event::Refused(&reason));
+        self.emit(Event::Refused(&reason));
         self.unfinished_and_completed()
     }
 }

@@ -60,8 +60,8 @@ pub use owner::ThreadPool;
 pub use rejected::{RejectReason, Rejected, SubmitError};
 pub use settings::{Growth, Idle, Queue};
 pub use shared::PoolHandle;
-pub use stats::Stats;
 #[cfg(feature = "overflow")]
-pub(crate) use stats::Tally;
+pub(crate) use stats::EventCount;
+pub use stats::Stats;
 pub use when_full::{CustomPolicy, WhenFull};
 pub use worker::should_stop;

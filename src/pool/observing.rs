@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::shared::{PoolHandle, Shared};
-use crate::observe::{Event, Observer, Stamp};
+use crate::observe::{Event, Observer, SubmitContext};
 #[cfg(feature = "metrics")]
 use {
     super::ctl::RunState,
@@ -19,8 +19,8 @@ impl Shared {
     }
 
     #[inline]
-    pub(super) fn tell(&self, event: Event<'_>) {
-        self.observer().inspect(|observer| observer.tell(event));
+    pub(super) fn emit(&self, event: Event<'_>) {
+        self.observer().inspect(|observer| observer.emit(event));
     }
 }
 
@@ -30,14 +30,14 @@ impl PoolHandle {
         self.0.observer().cloned()
     }
 
-    pub(crate) fn tell(&self, event: Event<'_>) {
+    pub(crate) fn emit(&self, event: Event<'_>) {
         // A subscriber that submits a task must not set off another thread start.
-        self.0.settings.id.call_back(|| self.0.tell(event));
+        self.0.settings.id.call_back(|| self.0.emit(event));
     }
 
     /// For a task that this thread submits now.
     #[inline]
-    pub(crate) fn stamp(&self, keeps_span: bool) -> Option<Stamp> {
+    pub(crate) fn stamp(&self, keeps_span: bool) -> Option<SubmitContext> {
         Some(self.0.observer()?.stamp(keeps_span))
     }
 }

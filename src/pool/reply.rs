@@ -1,7 +1,7 @@
 //! The difference between `execute` and `submit`.
 
 use super::shared::PoolHandle;
-use crate::task::{Job, RawTask, Spot, Task, TaskHandle, Tracker};
+use crate::task::{Job, Location, RawTask, Task, TaskHandle, Tracker};
 use crate::wait::Moment;
 
 /// What a submitter keeps of its job: nothing, or a handle.
@@ -17,7 +17,7 @@ pub(super) trait Reply<T>: Sized {
         pool: &PoolHandle,
     ) -> (Self, RawTask);
 
-    fn placed(&mut self, spot: Option<Spot>);
+    fn placed(&mut self, location: Option<Location>);
 
     /// Recovers the job from a task that came back, if it is the one that was packed.
     fn unpack<J: Job<Output = T>>(&self, task: RawTask, pool: &PoolHandle) -> Result<J, Task>;
@@ -45,8 +45,8 @@ impl Reply<()> for NoHandle {
     }
 
     #[inline]
-    fn placed(&mut self, spot: Option<Spot>) {
-        if let (Some(tracker), Some(_)) = (&self.0, spot) {
+    fn placed(&mut self, location: Option<Location>) {
+        if let (Some(tracker), Some(_)) = (&self.0, location) {
             tracker.note_homecoming();
         }
     }
@@ -76,8 +76,8 @@ impl<T> Reply<T> for TaskHandle<T> {
     }
 
     #[inline]
-    fn placed(&mut self, spot: Option<Spot>) {
-        self.set_spot(spot);
+    fn placed(&mut self, location: Option<Location>) {
+        self.set_location(location);
     }
 
     #[cold]

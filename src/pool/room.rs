@@ -42,7 +42,7 @@ impl PoolHandle {
                 .filter(|got| !matches!(got, Err(Full)) || deadline.has_passed())
         };
 
-        pool.spinner().stand_back(HEAD_START.min(limit));
+        pool.spinner().pause(HEAD_START.min(limit));
         // To be woken for each place would cost the workers a system call per task, and to stay
         // awake for a few places at a time would cost them a CPU.
         let is_nearly_full =
@@ -51,13 +51,13 @@ impl PoolHandle {
             let refill_by = deadline.min(Deadline::after(REFILL_DELAY));
             pool.waiters
                 .refill
-                .seat()
+                .claim_slot()
                 .sleep(refill_by, || pool.ctl.load().is_shut_down() || !is_nearly_full());
         }
         if let Some(answer) = answer() {
             return answer;
         }
-        let seat = pool.waiters.room.seat();
+        let seat = pool.waiters.room.claim_slot();
         loop {
             if let Some(answer) = answer() {
                 return answer;
@@ -79,7 +79,7 @@ impl PoolHandle {
             return answer;
         }
         let _turn = pool.waiters.async_line.turn().await;
-        let seat = pool.waiters.async_room.seat();
+        let seat = pool.waiters.async_room.claim_slot();
         loop {
             if let Some(answer) = answer() {
                 return answer;

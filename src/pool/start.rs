@@ -11,7 +11,7 @@ use super::shared::PoolHandle;
 use super::worker;
 use crate::observe::Event;
 use crate::sync::thread;
-use crate::task::{Host, Offer, Spot};
+use crate::task::{Host, Location, Offer};
 use crate::unwind::catch;
 
 pub(super) enum NotStarted {
@@ -98,7 +98,7 @@ impl PoolHandle {
         pool.waiters.ctl.wake_all();
         let unexplained = || io::Error::other("the thread factory did not start the thread");
         let error = answer.err().unwrap_or_else(unexplained);
-        self.tell(Event::NoThread(&error));
+        self.emit(Event::NoThread(&error));
         Err(NotStarted::Failed(error))
     }
 
@@ -140,7 +140,7 @@ impl PoolHandle {
         launch.thread = Some(builder.spawn(move || worker::main(&handle, &new_member, wrapper))?);
         if let Some(offer) = first_task {
             launch.first_task = Some(offer.take());
-            offer.spot = Some(Spot::Unlisted);
+            offer.location = Some(Location::Unlisted);
         }
         pool.roster.note_size(pool.ctl.end_start(true));
         drop(launch);

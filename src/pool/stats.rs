@@ -43,9 +43,9 @@ pub struct Stats {
 
 /// A count of something that is not the usual end of a task, and so may be shared by all threads.
 #[derive(Default)]
-pub(crate) struct Tally(Counter);
+pub(crate) struct EventCount(Counter);
 
-impl Tally {
+impl EventCount {
     pub(crate) fn add(&self, count: usize) {
         self.0.fetch_add(count as u64, Relaxed);
     }
@@ -62,11 +62,11 @@ impl Tally {
 #[derive(Default)]
 pub(super) struct Tallies {
     /// Tasks that a join ran, in the place of the task that joined them.
-    pub(super) completed_inline: Tally,
-    pub(super) panicked: Tally,
-    pub(super) rejected: Tally,
-    pub(super) discarded: Tally,
-    pub(super) cancelled: Tally,
-    pub(super) expired: Tally,
-    pub(super) caller_ran: Tally,
+    pub(super) completed_inline: EventCount,
+    pub(super) panicked: EventCount,
+    pub(super) rejected: EventCount,
+    pub(super) discarded: EventCount,
+    pub(super) cancelled: EventCount,
+    pub(super) expired: EventCount,
+    pub(super) caller_ran: EventCount,
 }

@@ -10,7 +10,7 @@ use super::reply::Reply;
 use super::shared::PoolHandle;
 use super::when_full::WhenFull;
 use crate::observe::Observer;
-use crate::queue::Vacancy;
+use crate::queue::ReservedSlot;
 use crate::task::{Job, Key, Observed, Offer, Rank, Task};
 use crate::wait::Moment;
 
@@ -86,7 +86,7 @@ impl Terms<'_> {
         if let Some(mut baton) = baton
             // A key compares by user code.
             && key.is_none()
-            && let Some(vacancy) = pool.vacancy::<J>(&mut baton, self.level)
+            && let Some(vacancy) = pool.reserve_slot::<J>(&mut baton, self.level)
         {
             let kept = self.fill::<J, R>(vacancy, job);
             pool.return_baton_and_wake(baton);
@@ -96,7 +96,11 @@ impl Terms<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn fill<J: Job, R: Reply<J::Output>>(self, vacancy: Vacancy<'_>, job: J) -> R::Kept {
+    pub(super) fn fill<J: Job, R: Reply<J::Output>>(
+        self,
+        vacancy: ReservedSlot<'_>,
+        job: J,
+    ) -> R::Kept {
         let (mut reply, task) = R::pack(job, self.expires_in.map(Moment::after), self.pool);
         reply.placed(Some(vacancy.fill(task)));
         reply.keep()
@@ -135,7 +139,7 @@ impl Terms<'_> {
         let (mut reply, task) = R::pack(job, expires_in.map(Moment::after), pool);
         let mut task = Offer::ranked(task, Rank { level, key });
         match pool.send(&mut task, route) {
-            Ok(()) => reply.placed(task.spot),
+            Ok(()) => reply.placed(task.location),
             Err(reason) => {
                 // A custom policy that returns some other task has kept ours, and drops that one.
                 if let Ok(job) = reply.unpack(task.take(), pool) {

@@ -15,7 +15,7 @@ use crate::queue::NoTask;
 use crate::sync::{fence, thread_local};
 use crate::task::{Claim, Failure, Host, Panic, Promise, RawTask, TaskError, current_is_cancelled};
 use crate::unwind::{Payload, catch};
-use crate::wait::Seat;
+use crate::wait::WaiterSlot;
 
 thread_local! {
     static CURRENT: RefCell<Option<Rc<Worker>>> = const { RefCell::new(None) };
@@ -56,7 +56,7 @@ pub(super) fn main(handle: &PoolHandle, member: &Arc<Member>, wrapper: Wrapper) 
     let pool = &*handle.0;
     pool.settings.id.employ_this_thread();
     let mut not_begun = Some(member.launch().first_task.take());
-    let (seat, cpus) = (pool.waiters.task.seat(), &pool.settings.worker_cpus);
+    let (seat, cpus) = (pool.waiters.task.claim_slot(), &pool.settings.worker_cpus);
     cpus[seat.index() % cpus.len()].adopt();
     let worker = Rc::new(Worker {
         pool: handle.clone(),
@@ -89,7 +89,7 @@ impl Worker {
         self.pool.0.ctl.load().has_reached(RunState::Stop)
     }
 
-    fn work(&self, seat: &Seat<'_>, first_task: Option<RawTask>) {
+    fn work(&self, seat: &WaiterSlot<'_>, first_task: Option<RawTask>) {
         let pool = &*self.pool.0;
         let hooks = &pool.settings.hooks;
         if let Some(on_start) = &hooks.on_thread_start {

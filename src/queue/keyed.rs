@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sync::{AtomicU64, Mutex, lock};
-use crate::task::{Key, Offer, RawTask, Spot};
+use crate::task::{Key, Location, Offer, RawTask};
 use crate::unwind::swallow;
 
 /// A key, and a serial number that keeps ties in order.
@@ -44,7 +44,7 @@ impl Keyed {
             tasks.cancellable.insert(serial, key.clone());
         }
         tasks.in_order.insert((key, serial), task);
-        offer.spot = Some(Spot::Keyed { serial });
+        offer.location = Some(Location::Keyed { serial });
         self.len.fetch_add(1, Relaxed);
         true
     }
@@ -70,7 +70,7 @@ impl Keyed {
         })
     }
 
-    pub(super) fn pop_dead(&self) -> Option<Box<RawTask>> {
+    pub(super) fn pop_tombstone(&self) -> Option<Box<RawTask>> {
         self.pop(|tasks| tasks.dead.pop())
     }
 
@@ -89,8 +89,8 @@ impl Keyed {
         Some(task)
     }
 
-    /// Takes a task out of line, for `pop_dead`.
-    pub(super) fn mark_dead(&self, serial: u64) {
+    /// Takes a task out of line, for `pop_tombstone`.
+    pub(super) fn mark_tombstone(&self, serial: u64) {
         let mut tasks = lock(&self.tasks);
         let key = tasks.cancellable.remove(&serial);
         let dead = key.and_then(|key| tasks.in_order.remove_entry(&(key, serial)));

@@ -9,12 +9,12 @@
 use std::iter;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::ring::{Bookmark, NoTask, Ring, Vacancy};
+use super::dual_ring::DualRing;
+use super::ring::{HeadHint, NoTask, ReservedSlot, Ring};
 use super::segment::Popped;
-use super::tracks::Tracks;
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicU32, scaled};
-use crate::task::{Offer, RawTask, Spot};
+use crate::task::{Location, Offer, RawTask};
 
 const SMALLEST_RING: usize = scaled(256, 2);
 
@@ -36,9 +36,9 @@ impl Sidings {
     }
 }
 
-/// A first-in, first-out queue. Except for `compact`, its methods are those of [`Tracks`].
+/// A first-in, first-out queue. Except for `compact`, its methods are those of [`DualRing`].
 pub(crate) struct Lane {
-    main: Tracks,
+    main: DualRing,
     sidings: OnceBox<Sidings>,
 }
 
@@ -46,13 +46,13 @@ impl Lane {
     /// A lane that is given any room allocates no more until it needs more.
     pub(crate) fn with_room_for(tasks: usize) -> Self {
         Self {
-            main: Tracks::with_room_for(tasks.max(SMALLEST_RING), tasks > 0),
+            main: DualRing::with_room_for(tasks.max(SMALLEST_RING), tasks > 0),
             sidings: OnceBox::new(),
         }
     }
 
-    pub(crate) fn shut_express(&mut self) {
-        self.main.shut_express();
+    pub(crate) fn disable_fast_path(&mut self) {
+        self.main.disable_fast_path();
     }
 
     #[inline]
@@ -62,11 +62,11 @@ impl Lane {
 
     /// # Safety
     ///
-    /// As [`Tracks::vacancy`].
+    /// As [`DualRing::vacancy`].
     #[inline(always)]
-    pub(crate) unsafe fn vacancy(&self, level: u8) -> Option<Vacancy<'_>> {
+    pub(crate) unsafe fn reserve_slot(&self, level: u8) -> Option<ReservedSlot<'_>> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.main.vacancy(level) }
+        unsafe { self.main.reserve_slot(level) }
     }
 
     /// No `compact` may be running, or follow.
@@ -77,7 +77,7 @@ impl Lane {
     #[inline]
     pub(crate) fn pop<'q>(
         &'q self,
-        bookmark: &mut Option<Bookmark<'q>>,
+        bookmark: &mut Option<HeadHint<'q>>,
     ) -> Result<Popped<'q>, NoTask> {
         let sided = || self.sidings.get().and_then(Sidings::pop);
         match sided().map_or_else(|| self.main.pop(bookmark), Ok) {
@@ -88,20 +88,20 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub(crate) fn pop_at<'q>(&self, bookmark: &mut Bookmark<'q>) -> Option<Popped<'q>> {
+    pub(crate) fn pop_at<'q>(&self, bookmark: &mut HeadHint<'q>) -> Option<Popped<'q>> {
         if self.sidings.get().is_some() { None } else { self.main.pop_at(bookmark) }
     }
 
-    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
-        self.main.pop_dead()
+    pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
+        self.main.pop_tombstone()
     }
 
-    pub(crate) fn mark_dead(&self, spot: Spot) {
-        self.main.mark_dead(spot);
+    pub(crate) fn mark_tombstone(&self, location: Location) {
+        self.main.mark_tombstone(location);
     }
 
-    pub(crate) fn survey(&self) {
-        self.main.survey();
+    pub(crate) fn refresh_cached_tail(&self) {
+        self.main.refresh_cached_tail();
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! The queue. It has no bound of its own: the pool admits tasks before they get here.
 
+pub(crate) mod dual_ring;
 mod entry;
 mod keyed;
 mod lane;
@@ -7,8 +8,7 @@ mod ranked;
 pub(crate) mod ring;
 mod segment;
 mod slot;
-pub(crate) mod tracks;
 
 pub(crate) use ranked::{Order, TaskQueue};
-pub(crate) use ring::{NoTask, Vacancy};
-pub(crate) use segment::SURVEY_EVERY;
+pub(crate) use ring::{NoTask, ReservedSlot};
+pub(crate) use segment::TAIL_REFRESH_INTERVAL;

@@ -6,9 +6,9 @@ use std::iter;
 
 use super::keyed::Keyed;
 use super::lane::Lane;
-use super::ring::{Bookmark, NoTask, Vacancy};
+use super::ring::{HeadHint, NoTask, ReservedSlot};
 use super::segment::Popped;
-use crate::task::{Offer, RawTask, Spot};
+use crate::task::{Location, Offer, RawTask};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
@@ -19,12 +19,12 @@ pub(crate) enum Order {
 
 /// A task that has left the queue, in a form that is cheap to return.
 #[must_use]
-pub(crate) enum Taken<'queue> {
+pub(crate) enum Dequeued<'queue> {
     InLane(Popped<'queue>),
     Keyed(Box<RawTask>),
 }
 
-impl Taken<'_> {
+impl Dequeued<'_> {
     #[inline]
     pub(crate) fn into_task(self) -> RawTask {
         match self {
@@ -60,9 +60,9 @@ impl TaskQueue {
         Self { base: lane(), ahead: ahead.map(Box::new) }
     }
 
-    pub(crate) fn shut_express(&mut self) {
+    pub(crate) fn disable_fast_path(&mut self) {
         let higher = self.ahead.iter_mut().flat_map(|ahead| &mut ahead.lanes);
-        higher.chain([&mut self.base]).for_each(Lane::shut_express);
+        higher.chain([&mut self.base]).for_each(Lane::disable_fast_path);
     }
 
     /// From the least urgent to the most.
@@ -108,10 +108,10 @@ impl TaskQueue {
     ///
     /// As [`Lane::vacancy`].
     #[inline(always)]
-    pub(crate) unsafe fn vacancy(&self, level: u8) -> Option<Vacancy<'_>> {
+    pub(crate) unsafe fn reserve_slot(&self, level: u8) -> Option<ReservedSlot<'_>> {
         let (lane, level) = self.lane_for(level);
         // SAFETY: the caller's promise is passed on.
-        unsafe { lane.vacancy(level) }
+        unsafe { lane.reserve_slot(level) }
     }
 
     /// The base lane closes last, so that once a pop has found it closed, so are the others.
@@ -124,29 +124,29 @@ impl TaskQueue {
     #[inline(always)]
     pub(crate) fn pop<'q>(
         &'q self,
-        bookmark: &mut Option<Bookmark<'q>>,
-    ) -> Result<Taken<'q>, NoTask> {
+        bookmark: &mut Option<HeadHint<'q>>,
+    ) -> Result<Dequeued<'q>, NoTask> {
         if let Some(popped) = bookmark.as_mut().and_then(|bookmark| self.base.pop_at(bookmark)) {
-            return Ok(Taken::InLane(popped));
+            return Ok(Dequeued::InLane(popped));
         }
         match &self.ahead {
-            None => self.base.pop(bookmark).map(Taken::InLane),
+            None => self.base.pop(bookmark).map(Dequeued::InLane),
             Some(ahead) => self.pop_ranked(ahead),
         }
     }
 
     #[inline(never)]
-    fn pop_ranked<'q>(&'q self, ahead: &'q Ahead) -> Result<Taken<'q>, NoTask> {
+    fn pop_ranked<'q>(&'q self, ahead: &'q Ahead) -> Result<Dequeued<'q>, NoTask> {
         let urgent = |thorough: bool| match &ahead.keyed {
-            Some(keyed) if thorough || keyed.has_tasks() => keyed.pop_first().map(Taken::Keyed),
+            Some(keyed) if thorough || keyed.has_tasks() => keyed.pop_first().map(Dequeued::Keyed),
             _ => ahead
                 .lanes
                 .iter()
                 .rev()
                 .find_map(|lane| lane.pop(&mut None).ok())
-                .map(Taken::InLane),
+                .map(Dequeued::InLane),
         };
-        match urgent(false).map_or_else(|| self.base.pop(&mut None).map(Taken::InLane), Ok) {
+        match urgent(false).map_or_else(|| self.base.pop(&mut None).map(Dequeued::InLane), Ok) {
             // A task may have come between the look at its lane and the close.
             Err(NoTask::Closed) => urgent(true).ok_or(NoTask::Closed),
             other => other,
@@ -158,26 +158,28 @@ impl TaskQueue {
     pub(crate) fn pop_least_urgent(&self, level: u8) -> Option<RawTask> {
         let in_lane =
             self.lanes().take(usize::from(level) + 1).find_map(|lane| lane.pop(&mut None).ok());
-        let keyed = || self.keyed().filter(|_| level > 0)?.pop_least_urgent().map(Taken::Keyed);
-        in_lane.map(Taken::InLane).or_else(keyed).map(Taken::into_task)
+        let keyed = || self.keyed().filter(|_| level > 0)?.pop_least_urgent().map(Dequeued::Keyed);
+        in_lane.map(Dequeued::InLane).or_else(keyed).map(Dequeued::into_task)
     }
 
-    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
-        self.lanes().find_map(Lane::pop_dead).or_else(|| Some(*self.keyed()?.pop_dead()?))
+    pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
+        self.lanes().find_map(Lane::pop_tombstone).or_else(|| Some(*self.keyed()?.pop_tombstone()?))
     }
 
-    pub(crate) fn mark_dead(&self, spot: Spot) {
-        match spot {
-            Spot::Lane { level, .. } => {
-                self.lanes().nth(level.into()).map_or((), |lane| lane.mark_dead(spot))
+    pub(crate) fn mark_tombstone(&self, location: Location) {
+        match location {
+            Location::Lane { level, .. } => {
+                self.lanes().nth(level.into()).map_or((), |lane| lane.mark_tombstone(location))
             }
-            Spot::Keyed { serial } => self.keyed().map_or((), |keyed| keyed.mark_dead(serial)),
-            Spot::Unlisted | Spot::Timer { .. } => {}
+            Location::Keyed { serial } => {
+                self.keyed().map_or((), |keyed| keyed.mark_tombstone(serial))
+            }
+            Location::Unlisted | Location::Timer { .. } => {}
         }
     }
 
-    pub(crate) fn survey(&self) {
-        self.lanes().for_each(Lane::survey);
+    pub(crate) fn refresh_cached_tail(&self) {
+        self.lanes().for_each(Lane::refresh_cached_tail);
     }
 
     /// Whether a pop may find something other than `Empty`.

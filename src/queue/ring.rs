@@ -13,7 +13,7 @@ use super::entry::Seal;
 use super::segment::{Blocked, Front, Head, Popped, Segment, Tail};
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicPtr, Counter, fence, thread};
-use crate::task::{Offer, RawTask, Spot};
+use crate::task::{Location, Offer, RawTask};
 use crate::wait::Backoff;
 
 /// Why a pop found nothing.
@@ -44,8 +44,8 @@ impl Link {
     }
 
     #[inline]
-    fn spot(&self, level: u8, is_express: bool, position: u64) -> Spot {
-        Spot::Lane { level, is_express, segment: self.number, position }
+    fn location(&self, level: u8, is_express: bool, position: u64) -> Location {
+        Location::Lane { level, is_express, segment: self.number, position }
     }
 
     /// Adds the next segment and seals this one. Returns the seal that holds.
@@ -77,8 +77,8 @@ impl<'ring> First<'ring> {
     }
 
     #[inline]
-    pub(super) fn bookmark(self) -> Bookmark<'ring> {
-        Bookmark { link: self.link, position: self.front.next_position() }
+    pub(super) fn bookmark(self) -> HeadHint<'ring> {
+        HeadHint { link: self.link, position: self.front.next_position() }
     }
 
     /// Fails if another thread has taken it.
@@ -104,12 +104,12 @@ impl<'ring> First<'ring> {
 
 /// Where a consumer expects its next task. It spares a chain of loads, which is half of a pop.
 #[derive(Clone, Copy)]
-pub(crate) struct Bookmark<'ring> {
+pub(crate) struct HeadHint<'ring> {
     link: &'ring Link,
     position: u64,
 }
 
-impl<'ring> Bookmark<'ring> {
+impl<'ring> HeadHint<'ring> {
     #[inline(always)]
     pub(super) fn first(self) -> Option<First<'ring>> {
         Some(First { link: self.link, front: self.link.segment.head_at(self.position)? })
@@ -117,17 +117,17 @@ impl<'ring> Bookmark<'ring> {
 }
 
 /// The sole right to a ring's next slot. To fill it takes no read-modify-write, and is no fence.
-pub(crate) struct Vacancy<'ring> {
+pub(crate) struct ReservedSlot<'ring> {
     link: &'ring Link,
     tail: Tail<'ring>,
     level: u8,
 }
 
-impl Vacancy<'_> {
+impl ReservedSlot<'_> {
     #[inline(always)]
-    pub(crate) fn fill(self, task: RawTask) -> Spot {
+    pub(crate) fn fill(self, task: RawTask) -> Location {
         // SAFETY: the caller of `Ring::vacancy` is alone, and leaves any segment that it seals.
-        self.link.spot(self.level, true, unsafe { self.tail.fill_alone(task) })
+        self.link.location(self.level, true, unsafe { self.tail.fill_alone(task) })
     }
 }
 
@@ -169,14 +169,14 @@ impl Ring {
         next
     }
 
-    /// Leaves the task, and returns false, if the ring is closed. `level` goes into its spot.
+    /// Leaves the task, and returns false, if the ring is closed. `level` goes into its location.
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         let mut link = self.link(&self.back);
         loop {
             let seal = match link.segment.push(task) {
                 Ok(position) => {
-                    task.spot = Some(link.spot(level, false, position));
+                    task.location = Some(link.location(level, false, position));
                     return true;
                 }
                 Err(Blocked::Full) => link.grow(),
@@ -196,13 +196,17 @@ impl Ring {
     /// The ring must get no `push` and no `close`. From this call to the end of the vacancy, any
     /// other call must happen before or after.
     #[inline(always)]
-    pub(super) unsafe fn vacancy(&self, level: u8, largest: usize) -> Option<Vacancy<'_>> {
+    pub(super) unsafe fn reserve_slot(
+        &self,
+        level: u8,
+        largest: usize,
+    ) -> Option<ReservedSlot<'_>> {
         let link = self.link(&self.back);
         match link.segment.free_tail() {
-            Some(tail) => Some(Vacancy { link, tail, level }),
+            Some(tail) => Some(ReservedSlot { link, tail, level }),
             None => {
                 let link = self.grow_alone(link, largest)?;
-                Some(Vacancy { link, tail: link.segment.free_tail()?, level })
+                Some(ReservedSlot { link, tail: link.segment.free_tail()?, level })
             }
         }
     }
@@ -244,7 +248,7 @@ impl Ring {
     }
 
     /// Pops the first task only if its entry is marked dead.
-    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
+    pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
         let first_dead = || self.first().ok().filter(|first| first.front.is_dead());
         iter::from_fn(first_dead).find_map(First::take).map(Popped::into_task)
     }
@@ -257,8 +261,8 @@ impl Ring {
     }
 
     /// Speeds up the pops of the present backlog, at the cost of a cache miss.
-    pub(crate) fn survey(&self) {
-        self.link(&self.front).segment.survey();
+    pub(crate) fn refresh_cached_tail(&self) {
+        self.link(&self.front).segment.refresh_cached_tail();
     }
 
     /// What a pop would find, except that it may be wrong about there being a task.
@@ -271,12 +275,12 @@ impl Ring {
         }
     }
 
-    /// Lets `pop_dead` take the entry at `spot`.
-    pub(crate) fn mark_dead(&self, spot: Spot) {
-        let Spot::Lane { segment, position, .. } = spot else { return };
+    /// Lets `pop_tombstone` take the entry at `location`.
+    pub(crate) fn mark_tombstone(&self, location: Location) {
+        let Location::Lane { segment, position, .. } = location else { return };
         let mut links = successors(self.first.get(), |link| link.next.get());
         if let Some(link) = links.nth(segment as usize) {
-            link.segment.mark_dead(position);
+            link.segment.mark_tombstone(position);
         }
         // Of two threads that mark neighbours and then pop dead entries, one sees both marks.
         fence(SeqCst);

@@ -26,12 +26,12 @@ const FIRST_POSITION: u64 = u64::MAX - 1;
 /// How many slots ahead a thread fetches, so that it does not wait for another core.
 const PREFETCH_DISTANCE: u64 = 32;
 
-/// How many tasks a consumer on a streak pops between two calls of `survey`.
-pub(crate) const SURVEY_EVERY: u32 = 256;
+/// How many tasks a consumer on a streak pops between two calls of `refresh_cached_tail`.
+pub(crate) const TAIL_REFRESH_INTERVAL: u32 = 256;
 
-/// A consumer that knows of this many tasks will survey again before it runs out. Each survey takes
+/// A consumer that knows of this many tasks will refresh_cached_tail again before it runs out. Each refresh_cached_tail takes
 /// the tail's line from the producer.
-const FAR_ENOUGH: i64 = SURVEY_EVERY as i64 + 2 * PREFETCH_DISTANCE as i64;
+const FAR_ENOUGH: i64 = TAIL_REFRESH_INTERVAL as i64 + 2 * PREFETCH_DISTANCE as i64;
 
 /// Why a push failed.
 pub(super) enum Blocked {
@@ -310,7 +310,7 @@ impl Segment {
     }
 
     /// Lets pops fetch ahead, as far as the backlog reaches now.
-    pub(super) fn survey(&self) {
+    pub(super) fn refresh_cached_tail(&self) {
         let FrontLine { head, tail_seen } = &*self.front;
         if (tail_seen.load(Relaxed).wrapping_sub(head.load(Relaxed)) as i64) < FAR_ENOUGH {
             tail_seen.store(self.hints.tail.load(Relaxed), Relaxed);
@@ -318,7 +318,7 @@ impl Segment {
     }
 
     /// Flags the entry at `position`, if it is still there.
-    pub(super) fn mark_dead(&self, position: u64) {
+    pub(super) fn mark_tombstone(&self, position: u64) {
         let mark = |word| {
             let entry = Entry(word);
             entry.compare_to(position, self.mask()).is_eq().then(|| entry.dead().0)

@@ -9,7 +9,7 @@ const ARITY: usize = 4;
 
 /// Names one entry, and never another.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
+pub(super) struct TimerId {
     pub(super) slot: u32,
     pub(super) serial: u64,
 }
@@ -47,7 +47,7 @@ impl<T> Heap<T> {
     }
 
     /// The caller keeps the length below `u32::MAX`.
-    pub(super) fn insert(&mut self, due: Moment, value: T) -> Ticket {
+    pub(super) fn insert(&mut self, due: Moment, value: T) -> TimerId {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.values.push(None);
             self.positions.push(0);
@@ -58,14 +58,14 @@ impl<T> Heap<T> {
         self.next_serial += 1;
         self.nodes.push(node);
         self.settle(self.nodes.len() - 1, node);
-        Ticket { slot, serial: node.serial }
+        TimerId { slot, serial: node.serial }
     }
 
     pub(super) fn pop(&mut self) -> Option<T> {
         self.remove_at(0)
     }
 
-    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<T> {
+    pub(super) fn remove(&mut self, ticket: TimerId) -> Option<T> {
         let position = *self.positions.get(ticket.slot as usize)? as usize;
         self.nodes.get(position).filter(|node| node.serial == ticket.serial)?;
         self.remove_at(position)

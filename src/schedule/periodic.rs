@@ -5,9 +5,9 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::heap::Ticket;
+use super::heap::TimerId;
 use super::timers::{Books, Series, Timer, Timers};
-use crate::observe::Stamp;
+use crate::observe::SubmitContext;
 use crate::sync::{Mutex, MutexGuard, lock};
 use crate::task::{Host, Job, Observed, RawTask};
 use crate::unwind::catch;
@@ -26,14 +26,14 @@ struct Progress {
     job: Option<Box<dyn FnMut() + Send>>,
     ended: bool,
     due: Moment,
-    ticket: Option<Ticket>,
+    ticket: Option<TimerId>,
     runs: u64,
     missed: u64,
 }
 
 pub(super) struct Periodic {
     timers: Arc<Timers>,
-    stamp: Option<Stamp>,
+    stamp: Option<SubmitContext>,
     cadence: Cadence,
     /// Locked before the scheduler's books, if both are.
     progress: Mutex<Progress>,

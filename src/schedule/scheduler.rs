@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::heap::Ticket;
+use super::heap::TimerId;
 use super::periodic::{Cadence, Periodic, PeriodicHandle};
 use super::timers::{Books, Timer, Timers};
 use crate::observe::Event;
@@ -13,7 +13,7 @@ use crate::pool::{
     BuildError, PoolHandle, RejectReason, Rejected, RunState, SubmitError, ThreadPool,
 };
 use crate::sync::{Instant, MutexGuard, lock, thread};
-use crate::task::{Job, Observed, RawTask, Spot, Task, TaskHandle};
+use crate::task::{Job, Location, Observed, RawTask, Task, TaskHandle};
 use crate::wait::{Deadline, Moment};
 
 const MOST_PENDING: usize = u32::MAX as usize;
@@ -55,7 +55,7 @@ fn admit(timers: &Arc<Timers>) -> Result<MutexGuard<'_, Books>, RejectReason> {
         && let Err(error) = timers.start_thread()
     {
         drop(books);
-        timers.pool.tell(Event::NoThread(&error));
+        timers.pool.emit(Event::NoThread(&error));
         return Err(RejectReason::NoThread);
     }
     books.thread_started = true;
@@ -236,8 +236,8 @@ impl Scheduler {
             Some(stamp) => TaskHandle::new(Observed { job, stamp }, Some(due), self.0.clone()),
             None => TaskHandle::new(job, Some(due), self.0.clone()),
         };
-        let Ticket { slot, serial } = self.0.set(books, due, Timer::Once(RawTask::new(promise)));
-        handle.set_spot(Some(Spot::Timer { slot, serial }));
+        let TimerId { slot, serial } = self.0.set(books, due, Timer::Once(RawTask::new(promise)));
+        handle.set_location(Some(Location::Timer { slot, serial }));
         Ok(handle)
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, ptr};
 
 use super::timers::{Timer, Timers};
-use crate::cpu::sharpen_timers;
+use crate::cpu::minimize_timer_slack;
 use crate::pool::{RejectReason, Reservation};
 use crate::sync::{lock, thread, thread_local};
 use crate::task::{Host, Offer, Promise, RawTask, TaskError};
@@ -45,7 +45,7 @@ impl Timers {
     fn keep_time(&self) {
         KEEPS_TIME_FOR.with(|timers| timers.set(self));
         self.pool.cpus().adopt();
-        sharpen_timers();
+        minimize_timer_slack();
         // Waking for a tick that is not in the heap yet spares the worker that sets it a wake.
         let mut expected = Moment::NEVER;
         let mut wake_time = LONGEST_WAKE / 4;

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smol_str::SmolStr;
 
-use super::heap::{Heap, Ticket};
+use super::heap::{Heap, TimerId};
 use crate::pool::PoolHandle;
 use crate::sync::thread::JoinHandle;
 use crate::sync::{AtomicU32, Mutex, MutexGuard, lock};
-use crate::task::{Cancelled, Failure, Host, Panic, RawTask, Receipt, Remains, Spot, TaskError};
+use crate::task::{
+    Cancelled, Failure, Host, Location, Panic, RawTask, Receiver, TaskError, Tombstone,
+};
 use crate::unwind::Payload;
 use crate::wait::{Moment, Spinner, WaitList, WakerCell};
 
@@ -111,7 +113,7 @@ impl Timers {
         mut books: MutexGuard<'_, Books>,
         due: Moment,
         timer: Timer,
-    ) -> Ticket {
+    ) -> TimerId {
         let ticket = books.heap.insert(due, timer);
         if due < books.next_look {
             books.next_look = due;
@@ -121,7 +123,7 @@ impl Timers {
     }
 
     /// Removes a timer, if it is still in the heap.
-    pub(super) fn unset(&self, ticket: Ticket) {
+    pub(super) fn unset(&self, ticket: TimerId) {
         let mut books = self.books();
         let timer = books.heap.remove(ticket);
         books.pending -= usize::from(matches!(timer, Some(Timer::Once(_))));
@@ -189,14 +191,14 @@ impl Host for Timers {
         self.pool.host().spinner()
     }
 
-    fn cancel(&self, receipt: &Receipt, spot: Option<Spot>) -> bool {
+    fn cancel(&self, receipt: &Receiver, location: Option<Location>) -> bool {
         if receipt.has_come_home() {
-            return self.pool.host().cancel(receipt, Some(Spot::Unlisted));
+            return self.pool.host().cancel(receipt, Some(Location::Unlisted));
         }
-        let Some(cancelled) = receipt.cancel(Remains::Unnoticed) else { return false };
+        let Some(cancelled) = receipt.cancel(Tombstone::Unnoticed) else { return false };
         self.count(Failure::Cancelled);
-        if let Some(Spot::Timer { slot, serial }) = spot {
-            self.unset(Ticket { slot, serial });
+        if let Some(Location::Timer { slot, serial }) = location {
+            self.unset(TimerId { slot, serial });
         }
         if let Cancelled::Queued(mut claim) | Cancelled::Released(mut claim) = cancelled {
             self.dispose(&mut claim);
@@ -204,14 +206,14 @@ impl Host for Timers {
         true
     }
 
-    fn help(&self, receipt: &Receipt, spot: Spot, is_due: bool, may_run: bool) {
+    fn help(&self, receipt: &Receiver, location: Location, is_due: bool, may_run: bool) {
         if receipt.has_come_home() {
-            self.pool.host().help(receipt, Spot::Unlisted, false, may_run);
+            self.pool.host().help(receipt, Location::Unlisted, false, may_run);
         } else if is_due
             && may_run
-            && let Spot::Timer { slot, serial } = spot
+            && let Location::Timer { slot, serial } = location
         {
-            self.pool.run_if_worker(receipt, || self.unset(Ticket { slot, serial }));
+            self.pool.run_if_worker(receipt, || self.unset(TimerId { slot, serial }));
         }
     }
 

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use super::job::ScopedJob;
-use crate::observe::{Event, Stamp};
+use crate::observe::{Event, SubmitContext};
 use crate::once_box::OnceBox;
 use crate::pool::PoolHandle;
 use crate::sync::deque::{Steal, Stealer, Worker};
@@ -49,7 +49,7 @@ impl Bench {
 struct Crew {
     pool: PoolHandle,
     /// Helpers work in the span in which the scope began.
-    stamp: Option<Stamp>,
+    stamp: Option<SubmitContext>,
     first_bench: Bench,
     /// Includes helpers that are on their way.
     searching: AtomicU64,
@@ -120,7 +120,7 @@ impl Crew {
             let message = message_of(&payload).map(str::to_owned);
             *first = Some(payload);
             drop(first);
-            self.pool.tell(Event::Panicked(message.as_deref()));
+            self.pool.emit(Event::Panicked(message.as_deref()));
         } else {
             drop(first);
             self.pool.host().report(self.pool.host().caught(payload));

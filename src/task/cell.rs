@@ -1,6 +1,6 @@
 //! The one allocation behind `submit`, and who may touch it when.
 //!
-//! A cell has two ends: a [`Promise`], which travels through the queue, and a [`Receipt`], which
+//! A cell has two ends: a [`Promise`], which travels through the queue, and a [`Receiver`], which
 //! stays in the handle. Its contents belong to
 //!
 //! 1. nobody, until one end wins the job and gets the only [`Claim`];
@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{cell, mem, ptr};
 
-use super::state::{Remains, State, Verdict};
+use super::state::{Interest, State, Tombstone};
 use super::{Job, Panic, TaskError};
 use crate::cpu::prefetch_for_write;
 use crate::sync::{UnsafeCell, thread_local};
@@ -97,7 +97,7 @@ impl Cell {
 pub(super) struct Reader<T>(fn(&mut dyn AnyStage) -> Result<T, TaskError>);
 
 /// Allocates a cell for `job`, and returns its two ends.
-pub(super) fn promise<J: Job>(job: J, host_id: u64) -> (Promise, Receipt, Reader<J::Output>) {
+pub(super) fn promise<J: Job>(job: J, host_id: u64) -> (Promise, Receiver, Reader<J::Output>) {
     let cell: Arc<Cell> = Arc::new(Cell {
         waker: WakerCell::new(),
         state: State::new(),
@@ -109,7 +109,7 @@ pub(super) fn promise<J: Job>(job: J, host_id: u64) -> (Promise, Receipt, Reader
         Stage::Job(_) | Stage::Empty => Err(TaskError::Discarded),
     });
     let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>(), host_id };
-    (promise, Receipt { cell }, reader)
+    (promise, Receiver { cell }, reader)
 }
 
 /// The end of a cell that travels through the queue. Its holder must claim it, or the handle will
@@ -122,22 +122,22 @@ pub(crate) struct Promise {
 
 impl Promise {
     /// Wins the job in order to run it, unless the handle was first.
-    pub(crate) fn claim(&self) -> Result<Claim<'_>, Remains> {
+    pub(crate) fn claim(&self) -> Result<Claim<'_>, Tombstone> {
         self.cell.state.claim().remains().map_or_else(|| Ok(Claim(&self.cell)), Err)
     }
 
     /// Like `claim`, for a job that will not run: from here on it cannot be cancelled.
-    pub(crate) fn claim_to_drop(&self) -> Result<Claim<'_>, Remains> {
+    pub(crate) fn claim_to_drop(&self) -> Result<Claim<'_>, Tombstone> {
         self.cell.state.claim_to_drop().remains().map_or_else(|| Ok(Claim(&self.cell)), Err)
     }
 
     /// What the handle has left behind, if it has claimed the task.
-    pub(crate) fn remains(&self) -> Option<Remains> {
+    pub(crate) fn remains(&self) -> Option<Tombstone> {
         self.cell.state.load().remains()
     }
 
     /// Like `remains`, and notes that a live task leaves its pool.
-    pub(crate) fn release(&self) -> Option<Remains> {
+    pub(crate) fn release(&self) -> Option<Tombstone> {
         self.cell.state.release().remains()
     }
 
@@ -154,7 +154,7 @@ impl Promise {
         self.host_id == host_id
     }
 
-    pub(crate) fn belongs_to(&self, receipt: &Receipt) -> bool {
+    pub(crate) fn belongs_to(&self, receipt: &Receiver) -> bool {
         Arc::ptr_eq(&self.cell, &receipt.cell)
     }
 }
@@ -186,7 +186,7 @@ impl Claim<'_> {
 
     /// Decides the outcome, once the job has left the cell: from here on the task cannot be
     /// cancelled.
-    pub(crate) fn settle(&mut self, error: Option<TaskError>) -> Verdict {
+    pub(crate) fn settle(&mut self, error: Option<TaskError>) -> Interest {
         if let Some(error) = error {
             self.with_stage(|stage| stage.fail(error));
         }
@@ -210,7 +210,7 @@ impl Claim<'_> {
     /// the claim comes back, to be cleared.
     pub(crate) fn publish(self) -> Option<Self> {
         let before = self.0.state.publish();
-        if before.verdict() != Verdict::Wanted {
+        if before.verdict() != Interest::Wanted {
             return Some(self);
         }
         if before.is_watched() {
@@ -230,11 +230,11 @@ pub(crate) enum Cancelled<'cell> {
 }
 
 /// The end of a cell that stays in the handle.
-pub(crate) struct Receipt {
+pub(crate) struct Receiver {
     cell: Arc<Cell>,
 }
 
-impl Receipt {
+impl Receiver {
     pub(crate) fn is_queued(&self) -> bool {
         self.cell.state.load().is_queued()
     }
@@ -256,12 +256,12 @@ impl Receipt {
     }
 
     /// Wins the job, if it still waits in the pool that accepted it.
-    pub(crate) fn claim(&self, remains: Remains) -> Option<Claim<'_>> {
+    pub(crate) fn claim(&self, remains: Tombstone) -> Option<Claim<'_>> {
         self.cell.state.claim_if_queued(remains).then(|| Claim(&self.cell))
     }
 
     /// Returns `None` if the outcome was already decided.
-    pub(crate) fn cancel(&self, remains: Remains) -> Option<Cancelled<'_>> {
+    pub(crate) fn cancel(&self, remains: Tombstone) -> Option<Cancelled<'_>> {
         let before = self.cell.state.cancel(remains)?;
         if before.is_watched() {
             self.cell.waker.wake();

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use super::cell::{Reader, promise};
-use super::{Host, Job, Promise, RawTask, Receipt, Spot, TaskError};
+use super::{Host, Job, Location, Promise, RawTask, Receiver, TaskError};
 use crate::wait::{Moment, Stopwatch};
 
 /// How long a join looks for the outcome before it sleeps: about the cost of being woken.
@@ -30,9 +30,9 @@ const TAKEN: &str = "the task's outcome has already been taken from this handle"
 #[doc(alias = "Future", alias = "FutureTask")]
 pub struct TaskHandle<T> {
     /// `None` once the outcome has been taken.
-    receipt: Option<Receipt>,
+    receipt: Option<Receiver>,
     reader: Reader<T>,
-    spot: Option<Spot>,
+    location: Option<Location>,
     /// When a joiner should ask the host for help again: at the expiry, or when a timer is due.
     due: Option<Moment>,
     host: Arc<dyn Host>,
@@ -46,12 +46,12 @@ impl<T> TaskHandle<T> {
         host: Arc<dyn Host>,
     ) -> (Self, Promise) {
         let (promise, receipt, reader) = promise(job, host.id());
-        (Self { receipt: Some(receipt), reader, spot: None, due, host }, promise)
+        (Self { receipt: Some(receipt), reader, location: None, due, host }, promise)
     }
 
     /// Notes where the pool put the task: `None` if a policy sent it elsewhere.
-    pub(crate) fn set_spot(&mut self, spot: Option<Spot>) {
-        self.spot = spot;
+    pub(crate) fn set_location(&mut self, location: Option<Location>) {
+        self.location = location;
     }
 
     /// Undoes `new`, for a task that a pool hands back. Fails if it is not this handle's task.
@@ -63,7 +63,7 @@ impl<T> TaskHandle<T> {
 
     /// Waits for the task's outcome.
     ///
-    /// A worker that joins a queued task of its own pool runs that task, and no other, on the spot.
+    /// A worker that joins a queued task of its own pool runs that task, and no other, on the location.
     ///
     /// # Errors
     ///
@@ -101,7 +101,7 @@ impl<T> TaskHandle<T> {
     /// is. For any other, `None`.
     #[doc(alias = "getDelay")]
     pub fn delay(&self) -> Option<Duration> {
-        let due = self.due.filter(|_| matches!(self.spot, Some(Spot::Timer { .. })))?;
+        let due = self.due.filter(|_| matches!(self.location, Some(Location::Timer { .. })))?;
         Some(due.since(Moment::now()))
     }
 
@@ -114,22 +114,22 @@ impl<T> TaskHandle<T> {
     /// A cancelled task leaves a dead entry in the queue until the tasks ahead of it have left.
     /// While there are as many of those as the queue's capacity, further ones keep their places.
     pub fn cancel(&self) -> bool {
-        self.receipt.as_ref().is_some_and(|receipt| self.host.cancel(receipt, self.spot()))
+        self.receipt.as_ref().is_some_and(|receipt| self.host.cancel(receipt, self.location()))
     }
 
-    fn spot(&self) -> Option<Spot> {
-        self.spot.or_else(|| self.receipt().has_come_home().then_some(Spot::Unlisted))
+    fn location(&self) -> Option<Location> {
+        self.location.or_else(|| self.receipt().has_come_home().then_some(Location::Unlisted))
     }
 
-    fn receipt(&self) -> &Receipt {
+    fn receipt(&self) -> &Receiver {
         self.receipt.as_ref().expect(TAKEN)
     }
 
     /// Returns whether the task has finished, after doing what this thread can towards that.
     pub(crate) fn help(&self, may_run: bool) -> bool {
         let is_due = self.due.is_some_and(Moment::has_come);
-        if let Some(spot) = self.spot().filter(|_| is_due || may_run) {
-            self.host.help(self.receipt(), spot, is_due, may_run);
+        if let Some(location) = self.location().filter(|_| is_due || may_run) {
+            self.host.help(self.receipt(), location, is_due, may_run);
         }
         self.receipt().is_finished()
     }
@@ -209,7 +209,7 @@ impl<T> fmt::Debug for TaskHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskHandle")
             .field("pool", self.host.name())
-            .field("is_finished", &self.receipt.as_ref().is_none_or(Receipt::is_finished))
+            .field("is_finished", &self.receipt.as_ref().is_none_or(Receiver::is_finished))
             .finish_non_exhaustive()
     }
 }

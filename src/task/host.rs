@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use super::{Claim, Failure, Panic, RawTask, Receipt, Spot, TaskError, Verdict};
+use super::{Claim, Failure, Interest, Location, Panic, RawTask, Receiver, TaskError};
 use crate::unwind::{Payload, catch};
 use crate::wait::Spinner;
 
@@ -14,12 +14,12 @@ pub(crate) trait Host: Send + Sync {
 
     fn spinner(&self) -> Spinner;
 
-    /// Cancels a task. It has no `spot` if the pool never accepted it.
-    fn cancel(&self, receipt: &Receipt, spot: Option<Spot>) -> bool;
+    /// Cancels a task. It has no `location` if the pool never accepted it.
+    fn cancel(&self, receipt: &Receiver, location: Option<Location>) -> bool;
 
     /// Does what a joiner can for a task that has not started: expires it, or, if it `may_run` and
     /// is one of the pool's workers, runs it. `is_due` says whether the handle's moment has come.
-    fn help(&self, receipt: &Receipt, spot: Spot, is_due: bool, may_run: bool);
+    fn help(&self, receipt: &Receiver, location: Location, is_due: bool, may_run: bool);
 
     /// Counts a task that ended without a result.
     fn count(&self, failure: Failure);
@@ -56,13 +56,13 @@ pub(crate) trait Host: Send + Sync {
     fn settle(&self, claim: &mut Claim<'_>, error: Option<TaskError>) -> bool {
         let failure = error.as_ref().map(TaskError::kind);
         let verdict = claim.settle(error);
-        if let Some(failure) = failure.filter(|_| verdict != Verdict::Cancelled) {
+        if let Some(failure) = failure.filter(|_| verdict != Interest::Cancelled) {
             self.count(failure);
         }
-        if verdict != Verdict::Wanted {
+        if verdict != Interest::Wanted {
             self.dispose(claim);
         }
-        failure.is_none() && verdict != Verdict::Cancelled
+        failure.is_none() && verdict != Interest::Cancelled
     }
 
     fn publish(&self, claim: Claim<'_>) {

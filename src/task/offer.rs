@@ -6,7 +6,7 @@ const TAKEN: &str = "an offer is taken once";
 
 /// Where a pool put a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Spot {
+pub(crate) enum Location {
     /// Where the handle cannot mark it: with a new worker, say.
     Unlisted,
     Lane {
@@ -32,7 +32,7 @@ pub(crate) struct Offer {
     task: Option<RawTask>,
     pub(crate) rank: Rank,
     /// Stays `None` if a policy sends the task out of the pool.
-    pub(crate) spot: Option<Spot>,
+    pub(crate) location: Option<Location>,
 }
 
 impl Offer {
@@ -43,7 +43,7 @@ impl Offer {
 
     #[inline]
     pub(crate) fn ranked(task: RawTask, rank: Rank) -> Self {
-        Self { task: Some(task), rank, spot: None }
+        Self { task: Some(task), rank, location: None }
     }
 
     /// Undoes `take`.

@@ -6,7 +6,7 @@ use std::any::TypeId;
 use std::marker::PhantomData;
 use std::mem::{self, ManuallyDrop};
 
-use super::{Husk, Job, Promise, Storage};
+use super::{EmptyBox, Job, Promise, Storage};
 use crate::wait::Moment;
 
 /// Where a task that can expire keeps that moment. Its job gets the bytes before.
@@ -26,7 +26,7 @@ pub const fn is_stored_inline<J: Job>(_job: &J) -> bool {
 }
 
 const fn leaves_husk<J>(room: usize) -> bool {
-    !Storage::holds_inline::<J>(room) && size_of::<J>() <= Husk::LARGEST
+    !Storage::holds_inline::<J>(room) && size_of::<J>() <= EmptyBox::LARGEST
 }
 
 /// Stands in for a job that has run.
@@ -40,7 +40,7 @@ impl Job for Spent {
 
 /// The type of a stored job. Both functions consume the job that their argument holds.
 pub(crate) struct VTable {
-    run: unsafe fn(&Storage) -> Option<Husk>,
+    run: unsafe fn(&Storage) -> Option<EmptyBox>,
     drop: Option<unsafe fn(&Storage)>,
     job_type: TypeId,
     /// The bytes that the job was given.
@@ -55,7 +55,7 @@ impl VTable {
                     |storage| {
                         // SAFETY: callers pass storage that was made of a `J`, which it holds as it
                         // would a box of one, and do not use it again.
-                        let (job, husk) = Husk::split(unsafe { storage.read::<Box<J>>(ROOM) });
+                        let (job, husk) = EmptyBox::split(unsafe { storage.read::<Box<J>>(ROOM) });
                         drop(job.run());
                         Some(husk)
                     }
@@ -127,7 +127,7 @@ impl RawTask {
 
     /// Runs the job, and leaves one that does nothing. Taking `self` would cost a copy.
     #[inline(always)]
-    pub(crate) fn run(&mut self) -> Option<Husk> {
+    pub(crate) fn run(&mut self) -> Option<EmptyBox> {
         let run = self.spend().run;
         // SAFETY: the old vtable matches the storage, whose job nobody else will touch.
         unsafe { run(&self.storage) }

@@ -23,7 +23,7 @@ const REMAINS_SHIFT: u32 = 8;
 
 /// What stays behind in a pool when a handle claims its own task, to cancel it or to run it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Remains {
+pub(crate) enum Tombstone {
     /// An entry that holds a place, and that the pool does not know to be dead.
     Unnoticed,
     /// An entry that holds a place, and is counted as dead.
@@ -34,7 +34,7 @@ pub(crate) enum Remains {
 
 /// Who will see the outcome of a task that has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Interest {
     Wanted,
     Detached,
     Cancelled,
@@ -83,20 +83,20 @@ impl Snapshot {
     }
 
     /// `None` while the job is unclaimed.
-    pub(super) fn remains(self) -> Option<Remains> {
-        let kinds = [Remains::Unnoticed, Remains::HoldingPlace, Remains::Vacated];
+    pub(super) fn remains(self) -> Option<Tombstone> {
+        let kinds = [Tombstone::Unnoticed, Tombstone::HoldingPlace, Tombstone::Vacated];
         self.is_claimed().then(|| kinds[(self.0 >> REMAINS_SHIFT) as usize])
     }
 
-    pub(super) fn verdict(self) -> Verdict {
+    pub(super) fn verdict(self) -> Interest {
         match (self.is_cancelled(), self.is_detached()) {
-            (true, _) => Verdict::Cancelled,
-            (false, true) => Verdict::Detached,
-            (false, false) => Verdict::Wanted,
+            (true, _) => Interest::Cancelled,
+            (false, true) => Interest::Detached,
+            (false, false) => Interest::Wanted,
         }
     }
 
-    fn claimed_leaving(self, remains: Remains) -> u32 {
+    fn claimed_leaving(self, remains: Tombstone) -> u32 {
         let remains = if self.is_queued() { remains as u32 } else { 0 };
         self.0 | CLAIMED | remains << REMAINS_SHIFT
     }
@@ -127,7 +127,7 @@ impl State {
         Snapshot(self.0.fetch_update(Relaxed, Relaxed, claim).unwrap_or_else(|lost| lost))
     }
 
-    pub(super) fn claim_if_queued(&self, remains: Remains) -> bool {
+    pub(super) fn claim_if_queued(&self, remains: Tombstone) -> bool {
         let claim = |state| {
             let state = Snapshot(state);
             state.is_queued().then(|| state.claimed_leaving(remains))
@@ -136,7 +136,7 @@ impl State {
     }
 
     /// Returns `None` if it is too late.
-    pub(super) fn cancel(&self, remains: Remains) -> Option<Snapshot> {
+    pub(super) fn cancel(&self, remains: Tombstone) -> Option<Snapshot> {
         let cancel = |state| {
             let state = Snapshot(state);
             (!state.has(SETTLED)).then(|| state.claimed_leaving(remains) | SETTLED | CANCELLED)

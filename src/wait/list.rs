@@ -68,7 +68,7 @@ impl WaitList {
     }
 
     /// Leases the lowest free seat.
-    pub(crate) fn seat(&self) -> Seat<'_> {
+    pub(crate) fn claim_slot(&self) -> WaiterSlot<'_> {
         let (mut block, mut base) = (&self.first, 0);
         loop {
             let lowest_free = |leased: u64| leased.trailing_ones() as usize;
@@ -77,7 +77,7 @@ impl WaitList {
             };
             // Acquire: pairs with the last tenant's `drop`.
             if let Ok(before) = block.leased.fetch_update(Acquire, Relaxed, lease) {
-                return Seat { block, index: base + lowest_free(before) };
+                return WaiterSlot { block, index: base + lowest_free(before) };
             }
             block = block.next.get_or_init(Block::new);
             base += SEATS_PER_BLOCK;
@@ -121,7 +121,7 @@ impl WaitList {
 
     /// `wake_all`, for a caller that has not fenced.
     pub(crate) fn fence_and_wake_all(&self) {
-        // Pairs with the fence in `Seat::announce`.
+        // Pairs with the fence in `WaiterSlot::announce`.
         fence(SeqCst);
         self.wake_all();
     }
@@ -141,14 +141,14 @@ impl WaitList {
             if deadline.has_passed() {
                 return false;
             }
-            seat.get_or_insert_with(|| self.seat()).sleep(deadline, &done);
+            seat.get_or_insert_with(|| self.claim_slot()).sleep(deadline, &done);
         }
         true
     }
 
     /// The async form of `block_until`.
     pub(crate) async fn until(&self, done: impl Fn() -> bool) {
-        let seat = self.seat();
+        let seat = self.claim_slot();
         while !done() {
             seat.sleep_async(&done).await;
         }
@@ -166,12 +166,12 @@ impl Drop for WaitList {
 }
 
 /// One waiter's place in a [`WaitList`].
-pub(crate) struct Seat<'list> {
+pub(crate) struct WaiterSlot<'list> {
     block: &'list Block,
     index: usize,
 }
 
-impl Seat<'_> {
+impl WaiterSlot<'_> {
     pub(crate) fn index(&self) -> usize {
         self.index
     }
@@ -220,7 +220,7 @@ impl Seat<'_> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for WaiterSlot<'_> {
     fn drop(&mut self) {
         if !self.is_woken() {
             // A future has been dropped in mid-wait.

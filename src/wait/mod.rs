@@ -6,6 +6,6 @@ mod spin;
 mod waker;
 
 pub(crate) use deadline::{Deadline, Moment, Stopwatch};
-pub(crate) use list::{Seat, WaitList};
+pub(crate) use list::{WaitList, WaiterSlot};
 pub(crate) use spin::{Backoff, Spinner};
 pub(crate) use waker::WakerCell;

@@ -42,7 +42,7 @@ impl Spinner {
     }
 
     /// Whether the thread had better yield than spin.
-    pub(crate) fn is_crowded(self) -> bool {
+    pub(crate) fn cpu_is_contended(self) -> bool {
         self.one_cpu || CPU_IS_SHARED.with(Cell::get)
     }
 
@@ -58,7 +58,7 @@ impl Spinner {
         let limit = if IS_MODEL { Duration::ZERO } else { limit };
         let mut next_yield = YIELD_EVERY;
         while watch.reading() < limit {
-            if self.is_crowded() || self.probes && watch.reading() >= next_yield {
+            if self.cpu_is_contended() || self.probes && watch.reading() >= next_yield {
                 Self::give_way(watch);
                 next_yield = watch.reading() + YIELD_EVERY;
                 if ready() {
@@ -78,8 +78,8 @@ impl Spinner {
     }
 
     /// Lets other threads get ahead: by a yield if they need this CPU, or else by a pause.
-    pub(crate) fn stand_back(self, length: Duration) {
-        self.until(&mut Stopwatch::start(), length, || self.is_crowded());
+    pub(crate) fn pause(self, length: Duration) {
+        self.until(&mut Stopwatch::start(), length, || self.cpu_is_contended());
     }
 
     fn give_way(watch: &mut Stopwatch) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ctlpool::{PoolHandle, RejectReason, TaskError, ThreadPool, WhenFull, should_stop};
 
-use crate::support::{Gate, Ledger, Log, OnDrop, PATIENCE, eventually, held_worker, sized};
+use crate::support::{Gate, Ledger, Log, OnDrop, TIMEOUT, eventually, held_worker, sized};
 
 #[test]
 fn a_timed_join_leaves_the_task_alone() {
@@ -150,7 +150,7 @@ fn timed_joins_and_awaits_run_inline_too() {
     let parent = pool.submit(move || {
         let mut child = handle.submit(|| 1).unwrap();
         assert_eq!(child.join_timeout(Duration::ZERO), None);
-        (child.join_timeout(PATIENCE), pollster::block_on(handle.submit(|| 2).unwrap()))
+        (child.join_timeout(TIMEOUT), pollster::block_on(handle.submit(|| 2).unwrap()))
     });
     assert_eq!(parent.unwrap().join(), Ok((Some(Ok(1)), Ok(2))));
 }

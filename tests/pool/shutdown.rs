@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ctlpool::{Builder, RejectReason, RunState, TaskError, ThreadPool, WhenFull, should_stop};
 
 use crate::support::{
-    Capture, Gate, Ledger, Log, PATIENCE, eventually, fail, held_worker, queues_and_policies, sized,
+    Capture, Gate, Ledger, Log, TIMEOUT, eventually, fail, held_worker, queues_and_policies, sized,
 };
 
 #[test]
@@ -52,7 +52,7 @@ fn shutdown_now_tells_running_tasks_and_returns_the_rest_in_order() {
     pool.shutdown();
     let returned = pool.shutdown_now();
     assert_eq!(running.join(), Ok(()));
-    assert!(pool.wait_terminated(PATIENCE) && pool.shutdown_now().is_empty());
+    assert!(pool.wait_terminated(TIMEOUT) && pool.shutdown_now().is_empty());
     assert_eq!(log.len(), 0);
 
     returned.into_iter().for_each(ctlpool::Task::run);
@@ -82,7 +82,7 @@ fn producers_that_race_a_shutdown_lose_nothing() {
                 pool.shutdown();
                 if stop { pool.shutdown_now().len() } else { 0 }
             });
-            assert!(pool.wait_terminated(PATIENCE));
+            assert!(pool.wait_terminated(TIMEOUT));
             ledger.assert_settled(taken.into_inner() - returned - pool.stats().discarded as usize);
         }
     }
@@ -153,7 +153,7 @@ fn termination_has_joined_every_thread_that_ever_ran() {
         pool.shutdown();
         thread::scope(|scope| {
             for _ in 0..2 {
-                scope.spawn(|| assert!(pool.wait_terminated(PATIENCE) && ledger.alive() == 0));
+                scope.spawn(|| assert!(pool.wait_terminated(TIMEOUT) && ledger.alive() == 0));
             }
         });
     }
@@ -179,7 +179,7 @@ fn a_drop_on_a_worker_does_not_wait_and_the_queue_drains() {
     handle.execute(move || drop(pool)).unwrap();
     (0..5).for_each(|_| handle.execute(ledger.task()).unwrap());
     gate.open();
-    assert!(handle.wait_terminated(PATIENCE));
+    assert!(handle.wait_terminated(TIMEOUT));
     ledger.assert_settled(5);
 }
 
@@ -194,7 +194,7 @@ fn a_drop_while_unwinding_does_not_wait_and_the_queue_drains() {
     };
     assert!(std::panic::catch_unwind(unwind).is_err());
     gate.open();
-    assert!(handle.wait_terminated(PATIENCE));
+    assert!(handle.wait_terminated(TIMEOUT));
     ledger.assert_settled(1);
 }
 
@@ -205,7 +205,7 @@ fn a_handle_does_not_keep_the_pool_open_but_detach_does() {
     let detached = ThreadPool::single().unwrap().detach();
     assert_eq!(detached.submit(|| 1).unwrap().join(), Ok(1));
     detached.shutdown();
-    assert!(detached.wait_terminated(PATIENCE));
+    assert!(detached.wait_terminated(TIMEOUT));
 }
 
 #[test]

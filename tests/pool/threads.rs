@@ -10,7 +10,7 @@ use std::{io, thread};
 use ctlpool::{Builder, Growth, Idle, RejectReason, WhenFull};
 
 use crate::support::{
-    Gate, IDLE_STRATEGIES, Ledger, Log, OnDrop, PATIENCE, eventually, fail, sized,
+    Gate, IDLE_STRATEGIES, Ledger, Log, OnDrop, TIMEOUT, eventually, fail, sized,
 };
 
 fn thread_name() -> String {
@@ -67,7 +67,7 @@ fn prestart_fills_the_core_and_no_more() {
     assert_eq!([(); 2].map(|()| pool.prestart_core_threads().unwrap()), [2, 0]);
     assert_eq!(pool.stats().threads, 3);
     drop(pool.shutdown_now());
-    assert!(pool.wait_terminated(PATIENCE) && !pool.prestart_core_thread().unwrap());
+    assert!(pool.wait_terminated(TIMEOUT) && !pool.prestart_core_thread().unwrap());
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn surplus_workers_retire_under_a_trickle() {
         pool.wait_idle();
         let start = Instant::now();
         while pool.stats().threads > 1 {
-            assert!(start.elapsed() < PATIENCE, "{idle:?}: {pool:?}");
+            assert!(start.elapsed() < TIMEOUT, "{idle:?}: {pool:?}");
             pool.submit(|| ()).unwrap().join().unwrap();
         }
     }
@@ -206,7 +206,7 @@ fn no_task_needs_a_later_submit_when_the_last_worker_retires() {
         let (supply, pool) = Supply::for_pool(builder.keep_alive(keep_alive));
         for round in 0..2000 {
             let mut task = pool.submit(move || round).unwrap();
-            assert_eq!(task.join_timeout(PATIENCE), Some(Ok(round)));
+            assert_eq!(task.join_timeout(TIMEOUT), Some(Ok(round)));
             // Aims the next submit at the moment of retirement.
             thread::sleep(Duration::from_micros(random.u64(900..1200)));
         }

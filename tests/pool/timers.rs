@@ -8,7 +8,7 @@ use std::{io, thread};
 
 use ctlpool::{Builder, RejectReason, RunState, Scheduler, TaskError, ThreadPool, WhenFull};
 
-use crate::support::{Gate, Ledger, Log, PATIENCE, eventually, fail, held_worker, sized};
+use crate::support::{Gate, Ledger, Log, TIMEOUT, eventually, fail, held_worker, sized};
 
 const NOW: Duration = Duration::ZERO;
 const TICK: Duration = Duration::from_millis(10);
@@ -49,7 +49,7 @@ fn a_sooner_timer_wakes_the_thread_that_waits_for_a_later_one() {
         let start = Instant::now();
         assert!(timers.schedule(delay, move || start.elapsed()).unwrap().join().unwrap() >= delay);
     }
-    assert!(far.iter().all(|task| task.delay() > Some(HOUR - PATIENCE)));
+    assert!(far.iter().all(|task| task.delay() > Some(HOUR - TIMEOUT)));
     assert_eq!(timers.pending(), 2);
 }
 
@@ -69,7 +69,7 @@ fn a_cancel_frees_the_place_of_a_task_that_is_already_in_the_pool() {
     let timers = Scheduler::new(pool.handle());
     let task = timers.schedule(NOW, || ()).unwrap();
     timers.shutdown();
-    assert!(timers.wait_terminated(PATIENCE) && task.cancel());
+    assert!(timers.wait_terminated(TIMEOUT) && task.cancel());
     pool.execute(|| ()).unwrap();
 }
 
@@ -231,7 +231,7 @@ fn a_timer_that_waits_for_room_can_be_cancelled_or_taken_back() {
     timers.schedule_at_fixed_rate(NOW, TICK, || ()).unwrap();
     assert!(task.join_timeout(TICK).is_none() && task.cancel());
     timers.shutdown();
-    assert!(timers.wait_terminated(PATIENCE));
+    assert!(timers.wait_terminated(TIMEOUT));
 }
 
 #[test]
@@ -272,7 +272,7 @@ fn on_request_shutdown_waits_for_distant_timers_until_they_are_cancelled() {
     let [soon, distant] = [TICK, HOUR].map(|delay| timers.schedule(delay, || ()).unwrap());
     timers.shutdown();
     assert_eq!((soon.join(), timers.wait_terminated(TICK)), (Ok(()), false));
-    assert!(distant.cancel() && timers.wait_terminated(PATIENCE));
+    assert!(distant.cancel() && timers.wait_terminated(TIMEOUT));
 }
 
 #[test]
@@ -280,9 +280,7 @@ fn shutdown_now_returns_the_timers_soonest_first() {
     let (timers, log) = (Scheduler::with_threads(1).unwrap(), Log::new());
     let handles = [3, 1, 2].map(|hours| timers.schedule(hours * HOUR, log.task(hours)).unwrap());
     timers.shutdown_now().into_iter().for_each(ctlpool::Task::run);
-    assert!(
-        timers.wait_terminated(PATIENCE) && handles.into_iter().all(|task| task.join().is_ok())
-    );
+    assert!(timers.wait_terminated(TIMEOUT) && handles.into_iter().all(|task| task.join().is_ok()));
     assert_eq!(log.take(), [1, 2, 3]);
 }
 
@@ -308,5 +306,5 @@ fn a_scheduler_can_be_dropped_by_its_own_task() {
         drop(last_owner)
     }));
     drop((timers, gate));
-    assert!(pool.wait_terminated(PATIENCE));
+    assert!(pool.wait_terminated(TIMEOUT));
 }

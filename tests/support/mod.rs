@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each program uses a part")]
 
-mod patience;
+mod waiting;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use ctlpool::{Builder, Idle, Panic, PoolHandle, Queue, ThreadPool, WhenFull};
 #[allow(unused_imports, reason = "each program uses a part")]
-pub use patience::{Gate, PATIENCE, eventually};
+pub use waiting::{Gate, TIMEOUT, eventually};
 
 pub const IDLE_STRATEGIES: [Idle; 4] =
     [Idle::Adaptive, Idle::Park, Idle::Spin, Idle::Poll(Duration::from_micros(200))];

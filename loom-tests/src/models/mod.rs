@@ -5,8 +5,8 @@ mod harness;
 // Components.
 mod backlog;
 mod control;
+mod dual_ring;
 mod ring;
-mod tracks;
 mod waiting;
 
 // The whole pool, through its public API.

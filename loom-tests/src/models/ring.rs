@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use super::harness::{Log, Probe, exhaustively, spawn, with_preemptions};
 use crate::queue::ring::{NoTask, Ring};
-use crate::task::{Job, Offer, RawTask, Spot};
+use crate::task::{Job, Location, Offer, RawTask};
 
 fn ring() -> Arc<Ring> {
     Arc::new(Ring::with_room_for(0))
 }
 
-fn push(ring: &Ring, job: impl Job) -> Option<Spot> {
+fn push(ring: &Ring, job: impl Job) -> Option<Location> {
     let mut offer = Offer::new(RawTask::new(job));
-    assert_eq!(ring.push(&mut offer, 0), offer.spot.is_some());
-    offer.spot
+    assert_eq!(ring.push(&mut offer, 0), offer.location.is_some());
+    offer.location
 }
 
 fn run_one(ring: &Ring) -> Result<(), NoTask> {
@@ -165,9 +165,9 @@ fn of_two_threads_that_mark_neighbours_dead_one_sweeps_both() {
     with_preemptions(4, || {
         let ring = ring();
         let [first, second] = [(); 2].map(|()| push(&ring, || ()).unwrap());
-        let mark_and_sweep = |ring: &Ring, spot| {
-            ring.mark_dead(spot);
-            while ring.pop_dead().is_some() {}
+        let mark_and_sweep = |ring: &Ring, location| {
+            ring.mark_tombstone(location);
+            while ring.pop_tombstone().is_some() {}
         };
         let other = ring.clone();
         let other = spawn(move || mark_and_sweep(&other, first));
@@ -181,14 +181,14 @@ fn of_two_threads_that_mark_neighbours_dead_one_sweeps_both() {
 fn a_late_mark_spares_the_task_that_reuses_the_slot() {
     exhaustively(|| {
         let (ring, log) = (ring(), Log::default());
-        let spot = push(&ring, || ()).unwrap();
+        let location = push(&ring, || ()).unwrap();
         push(&ring, || ());
         let marker = ring.clone();
-        let marker = spawn(move || marker.mark_dead(spot));
+        let marker = spawn(move || marker.mark_tombstone(location));
         drain(&ring);
         push(&ring, log.task(1));
         marker.join().unwrap();
-        assert!(ring.pop_dead().is_none());
+        assert!(ring.pop_tombstone().is_none());
         drain(&ring);
         assert_eq!(log.events(), [1]);
     });

@@ -95,7 +95,7 @@ fn a_future_sees_the_event_or_is_woken() {
 fn sleepers_in_a_block_that_is_being_added_are_woken() {
     with_preemptions(2, || {
         let event = Event::new();
-        let _first_block = [event.list.seat(), event.list.seat()];
+        let _first_block = [event.list.claim_slot(), event.list.claim_slot()];
         let sleepers = [event.clone(), event.clone()].map(|event| {
             spawn(move || event.list.block_until(Deadline::Never, || event.has_happened()))
         });
@@ -117,7 +117,7 @@ fn a_wake_that_races_a_time_out_or_a_last_look_is_received_with_its_reason() {
                 waker.wake_lowest();
             });
             thread::time_out_from_now_on();
-            let seat = list.seat();
+            let seat = list.claim_slot();
             if seat.sleep(Deadline::after(Duration::from_secs(1)), || ready) {
                 woken.push(reason.get() as u32);
             }
@@ -132,7 +132,7 @@ fn two_wakers_wake_two_sleepers() {
     with_preemptions(2, || {
         let list = Arc::new(WaitList::new());
         let sleepers = [list.clone(), list.clone()]
-            .map(|list| spawn(move || list.seat().sleep(Deadline::Never, || false)));
+            .map(|list| spawn(move || list.claim_slot().sleep(Deadline::Never, || false)));
         unexplored(|| {
             while list.sleepers() < 2 {
                 thread::yield_now();

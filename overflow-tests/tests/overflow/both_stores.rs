@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::service::{Journal, Service};
 use crate::site::{MOMENT, Runs, Site, await_dead_letters, finish};
-use crate::support::{Gate, Log, PATIENCE, eventually, fail, held_worker, sized};
+use crate::support::{Gate, Log, TIMEOUT, eventually, fail, held_worker, sized};
 
 fn a_job_goes_to_the_pool_or_else_to_the_store_and_runs_once_under_its_id(site: &Site) {
     let ((pool, gate), runs) = (held_worker(3, WhenFull::Discard), Runs::default());
@@ -388,7 +388,7 @@ fn every_job_succeeds_once_through_random_failures_and_restarts(site: &Site) {
                             receipt.is_some()
                         });
                         match rng.u8(..8) {
-                            0 => _ = receipt.unwrap().wait_timeout(PATIENCE).unwrap(),
+                            0 => _ = receipt.unwrap().wait_timeout(TIMEOUT).unwrap(),
                             1 => _ = pollster::block_on(receipt.unwrap()).unwrap(),
                             _ => drop(receipt),
                         }

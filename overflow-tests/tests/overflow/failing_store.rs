@@ -14,7 +14,7 @@ use ctlpool::overflow::{
 use ctlpool::{PoolHandle, ThreadPool, WhenFull};
 
 use crate::site::{MOMENT, Runs, Site, finish};
-use crate::support::{Gate, Log, PATIENCE, eventually, fail, held_worker};
+use crate::support::{Gate, Log, TIMEOUT, eventually, fail, held_worker};
 
 type Rule = Arc<dyn Fn(&[Record]) -> Result<(), StoreError> + Send + Sync>;
 
@@ -64,7 +64,7 @@ impl Switch {
 
     fn layer(&self, site: &Site, pool: &PoolHandle) -> OverflowBuilder {
         let store = Switched(FileStore::open(site.path()).unwrap(), self.clone(), None);
-        pool.overflow_to(store).backoff(MOMENT, MOMENT).send_timeout(PATIENCE)
+        pool.overflow_to(store).backoff(MOMENT, MOMENT).send_timeout(TIMEOUT)
     }
 }
 
@@ -371,7 +371,7 @@ fn every_job_runs_once_and_leaves_a_store_that_often_fails_to_take_and_settle() 
     let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
     let failures = Some([0, 0].map(AtomicU32::new));
     let store = Switched(FileStore::open(site.path()).unwrap(), switch, failures);
-    let layer = pool.overflow_to(store).store_first(true).send_timeout(PATIENCE);
+    let layer = pool.overflow_to(store).store_first(true).send_timeout(TIMEOUT);
     let jobs = layer.start(runs.handler()).unwrap();
     for job in 0..10 {
         jobs.send(job).unwrap();

@@ -19,7 +19,7 @@ use tracing_subscriber::prelude::*;
 use crate::broker::{self, Broker};
 use crate::service::{Journal, Service};
 use crate::site::{MOMENT, Runs, Site, await_dead_letters, finish};
-use crate::support::{PATIENCE, eventually, held_worker};
+use crate::support::{TIMEOUT, eventually, held_worker};
 
 /// What Python's `uuid.uuid5(uuid.NAMESPACE_OID, "order-17")` gives.
 const ORDER_17: u128 = 0xc4da1c9b1a205db294f59c3c91012b1c;
@@ -29,7 +29,7 @@ fn store(broker: &Broker) -> RabbitMqBuilder {
 }
 
 fn start(store: RabbitMqBuilder, pool: &PoolHandle, runs: &Runs) -> Overflow<u32> {
-    let layer = pool.overflow_to(store.connect().unwrap()).store_first(true).send_timeout(PATIENCE);
+    let layer = pool.overflow_to(store.connect().unwrap()).store_first(true).send_timeout(TIMEOUT);
     layer.attempts(1).start(runs.handler()).unwrap()
 }
 

@@ -13,7 +13,7 @@ use ctlpool::overflow::{
 use tempfile::TempDir;
 
 use crate::broker::Broker;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{TIMEOUT, eventually};
 
 pub const MOMENT: Duration = Duration::from_millis(1);
 
@@ -40,7 +40,7 @@ impl Site {
                 pool.overflow_to(RabbitMq::connect(&broker.url, &broker.queue).unwrap())
             }
         };
-        layer.backoff(MOMENT, MOMENT).send_timeout(PATIENCE)
+        layer.backoff(MOMENT, MOMENT).send_timeout(TIMEOUT)
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -71,7 +71,7 @@ impl Site {
 
 #[track_caller]
 pub fn finish<J: Storable>(jobs: Overflow<J>) {
-    let unfinished = jobs.shutdown(PATIENCE);
+    let unfinished = jobs.shutdown(TIMEOUT);
     assert!(unfinished.unstored.is_empty() && unfinished.running == 0, "{unfinished:?}");
     assert!(!unfinished.store_is_open);
 }

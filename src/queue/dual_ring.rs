@@ -17,10 +17,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::CachePadded;
 
-use super::ring::{Bookmark, First, NoTask, Ring, Vacancy};
+use super::ring::{First, HeadHint, NoTask, ReservedSlot, Ring};
 use super::segment::Popped;
 use crate::sync::{AtomicU32, AtomicU64, Counter, fence_after_rmw, scaled};
-use crate::task::{Offer, RawTask, Spot};
+use crate::task::{Location, Offer, RawTask};
 
 /// Enough for the default capacity. A longer backlog goes on in the common ring.
 const LARGEST_EXPRESS: usize = scaled(16_384, 4);
@@ -28,7 +28,7 @@ const LARGEST_EXPRESS: usize = scaled(16_384, 4);
 const LOOK_EVERY: u64 = scaled(32, 1) as u64;
 
 /// Except for `vacancy`, its methods are those of [`Ring`].
-pub(crate) struct Tracks {
+pub(crate) struct DualRing {
     express: Ring,
     common: Ring,
     /// A milestone of the common ring. It changes only while the express ring is empty.
@@ -41,7 +41,7 @@ pub(crate) struct Tracks {
     largest_express: usize,
 }
 
-impl Tracks {
+impl DualRing {
     /// With `is_final`, only the common ring will grow.
     pub(crate) fn with_room_for(tasks: usize, is_final: bool) -> Self {
         let (common, express_room) = (Ring::with_room_for(tasks), tasks.min(LARGEST_EXPRESS));
@@ -57,7 +57,7 @@ impl Tracks {
     }
 
     /// From now on there is no vacancy, at no cost to the queues that have them.
-    pub(crate) fn shut_express(&mut self) {
+    pub(crate) fn disable_fast_path(&mut self) {
         (self.largest_express, self.is_past_junction) = (0, AtomicU32::new(1));
     }
 
@@ -78,12 +78,12 @@ impl Tracks {
     /// From this call to the end of the vacancy, any other call must happen before or after, and
     /// any `close` after.
     #[inline(always)]
-    pub(crate) unsafe fn vacancy(&self, level: u8) -> Option<Vacancy<'_>> {
+    pub(crate) unsafe fn reserve_slot(&self, level: u8) -> Option<ReservedSlot<'_>> {
         if self.is_past_junction.load(Relaxed) != 0 && !self.move_junction() {
             return None;
         }
         // SAFETY: nothing else adds to that ring, or closes it, and the caller is alone.
-        unsafe { self.express.vacancy(level, self.largest_express) }
+        unsafe { self.express.reserve_slot(level, self.largest_express) }
     }
 
     #[inline(never)]
@@ -109,7 +109,7 @@ impl Tracks {
 
     /// The first task in line. If it is an express one, the bookmark goes behind it.
     #[inline(always)]
-    fn first<'q>(&'q self, bookmark: &mut Option<Bookmark<'q>>) -> Result<First<'q>, NoTask> {
+    fn first<'q>(&'q self, bookmark: &mut Option<HeadHint<'q>>) -> Result<First<'q>, NoTask> {
         loop {
             if let Ok(express) = self.express.first() {
                 return Ok(self.elder().unwrap_or_else(|| {
@@ -145,31 +145,31 @@ impl Tracks {
     #[inline]
     pub(crate) fn pop<'q>(
         &'q self,
-        bookmark: &mut Option<Bookmark<'q>>,
+        bookmark: &mut Option<HeadHint<'q>>,
     ) -> Result<Popped<'q>, NoTask> {
         First::race(|| self.first(bookmark))
     }
 
     /// A short cut for `pop`, which works in a streak of express tasks.
     #[inline(always)]
-    pub(crate) fn pop_at<'q>(&self, bookmark: &mut Bookmark<'q>) -> Option<Popped<'q>> {
+    pub(crate) fn pop_at<'q>(&self, bookmark: &mut HeadHint<'q>) -> Option<Popped<'q>> {
         let first = bookmark.first().filter(|_| !self.may_have_elders())?;
         *bookmark = first.bookmark();
         first.take()
     }
 
-    pub(crate) fn pop_dead(&self) -> Option<RawTask> {
-        self.express.pop_dead().or_else(|| self.common.pop_dead())
+    pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
+        self.express.pop_tombstone().or_else(|| self.common.pop_tombstone())
     }
 
-    pub(crate) fn mark_dead(&self, spot: Spot) {
-        let is_express = matches!(spot, Spot::Lane { is_express: true, .. });
-        if is_express { &self.express } else { &self.common }.mark_dead(spot);
+    pub(crate) fn mark_tombstone(&self, location: Location) {
+        let is_express = matches!(location, Location::Lane { is_express: true, .. });
+        if is_express { &self.express } else { &self.common }.mark_tombstone(location);
     }
 
-    pub(crate) fn survey(&self) {
-        self.express.survey();
-        self.common.survey();
+    pub(crate) fn refresh_cached_tail(&self) {
+        self.express.refresh_cached_tail();
+        self.common.refresh_cached_tail();
     }
 
     #[inline]

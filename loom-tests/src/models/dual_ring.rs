@@ -5,33 +5,33 @@
 use std::sync::Arc;
 
 use super::harness::{Log, Probe, exhaustively, spawn, with_preemptions};
-use crate::queue::ring::Bookmark;
-use crate::queue::tracks::Tracks;
+use crate::queue::dual_ring::DualRing;
+use crate::queue::ring::HeadHint;
 use crate::task::{Job, Offer, RawTask};
 
-fn tracks() -> Arc<Tracks> {
-    Arc::new(Tracks::with_room_for(2, false))
+fn tracks() -> Arc<DualRing> {
+    Arc::new(DualRing::with_room_for(2, false))
 }
 
-fn push(tracks: &Tracks, job: impl Job) {
+fn push(tracks: &DualRing, job: impl Job) {
     assert!(tracks.push(&mut Offer::new(RawTask::new(job)), 0));
 }
 
-fn push_alone(tracks: &Tracks, job: impl Job) {
+fn push_alone(tracks: &DualRing, job: impl Job) {
     // SAFETY: each model calls this on one thread, and closes nothing.
-    match unsafe { tracks.vacancy(0) } {
+    match unsafe { tracks.reserve_slot(0) } {
         Some(vacancy) => _ = vacancy.fill(RawTask::new(job)),
         None => push(tracks, job),
     }
 }
 
-fn run_one<'q>(tracks: &'q Tracks, bookmark: &mut Option<Bookmark<'q>>) -> bool {
+fn run_one<'q>(tracks: &'q DualRing, bookmark: &mut Option<HeadHint<'q>>) -> bool {
     let short_cut = bookmark.as_mut().and_then(|bookmark| tracks.pop_at(bookmark));
     let popped = short_cut.or_else(|| tracks.pop(bookmark).ok());
     popped.map(|popped| _ = popped.into_task().run()).is_some()
 }
 
-fn drain(tracks: &Tracks) {
+fn drain(tracks: &DualRing) {
     while run_one(tracks, &mut None) {}
 }
 

@@ -7,14 +7,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// Longer than anything takes that is going to happen at all.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Waits for a condition that nothing signals.
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         thread::sleep(start.elapsed().min(Duration::from_millis(8)) / 8);
     }
 }

@@ -10,9 +10,9 @@ use crate::cpu::prefetch_for_write;
 const CACHE_LINE: usize = 64;
 
 /// Memory that holds nothing, and is freed on drop.
-pub(crate) struct Husk(Box<dyn Send>);
+pub(crate) struct EmptyBox(Box<dyn Send>);
 
-impl Husk {
+impl EmptyBox {
     /// Allocators keep no larger blocks for each thread, so it matters little who frees those.
     pub(super) const LARGEST: usize = 1024;
 
