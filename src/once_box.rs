@@ -1,4 +1,4 @@
-//! A link that is set once, without a lock.
+//! A box that is set once, without a lock.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +12,7 @@ use crate::sync::AtomicPtr;
 /// Like `OnceLock<Box<T>>`, but racing writers do not wait for each other: the first one wins.
 pub(crate) struct OnceBox<T> {
     value: AtomicPtr<T>,
-    // `Send` and `Sync` on the same terms.
+    // Makes this `Send` and `Sync` exactly when `OnceLock<Box<T>>` is.
     _owns: PhantomData<OnceLock<Box<T>>>,
 }
 
@@ -29,6 +29,8 @@ impl<T> OnceBox<T> {
         unsafe { value.as_ref() }
     }
 
+    /// Returns the value, and makes it if there is none. Several threads may run `make` at once.
+    /// All get the winner's value, and the others are dropped.
     pub(crate) fn get_or_init(&self, make: impl FnOnce() -> T) -> &T {
         if let Some(value) = self.get() {
             return value;

@@ -1,7 +1,8 @@
-//! The one door to atomics, threads and time.
+//! The facade through which the crate reaches atomics, threads and time.
 //!
 //! The `loom-tests` and `freeze-tests` packages compile every other file of this crate unchanged,
-//! each behind a door of its own: one opens on loom, the other on atomics that can stop a thread.
+//! and replace this one. The first substitutes loom's types, and the second atomics that can stop a
+//! thread.
 
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
@@ -11,13 +12,14 @@ pub(crate) use std::{thread, thread_local};
 
 pub(crate) use crossbeam_deque as deque;
 
-/// An atomic that no protocol depends on: a statistic, or a source of names. Models skip it.
+/// An atomic that no protocol depends on, such as a statistic, a hint or a source of names. Loom
+/// does not track it.
 pub(crate) type Counter = AtomicU64;
 
 /// An atomic that only a reconfiguration writes.
 pub(crate) type Setting = AtomicU64;
 
-/// No lock here guards an invariant that a panic can break, so poison would tell of nothing.
+/// Locks the mutex, and ignores poison: no lock here guards an invariant that a panic can break.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
@@ -29,18 +31,24 @@ pub(crate) fn epoch() -> Instant {
     *EPOCH
 }
 
-/// Whether a model checker is behind the door.
+/// Whether the crate is compiled against a model checker.
 pub(crate) const IS_MODEL: bool = false;
 
-/// Picks between a size that ships and the smaller one that lets a model reach its limits.
+/// Returns the size that ships. Under loom it returns the second, smaller one, so that a model can
+/// reach the limit in a few steps.
 pub(crate) const fn scaled(shipped: usize, _modelled: usize) -> usize {
     shipped
 }
 
 /// A `SeqCst` fence, for use straight after a read-modify-write that succeeded.
 ///
-/// On x86 that instruction is itself a full barrier, and a second one would cost as much again.
-/// That rests on the hardware, not on the language, so only wake-ups depend on it, never safety.
+/// On x86 this is only a compiler fence. The hardware guarantees that a locked instruction, such as
+/// that read-modify-write, is a full barrier, and a second barrier would cost as much again. Other
+/// processors, and Miri, get a real fence.
+///
+/// Memory safety depends on this, as well as wake-ups: the shutdown handshake that makes
+/// `reserve_slot` sound uses it. On x86 that soundness therefore rests on the hardware's guarantee
+/// and the compiler fence, not on the language's memory model.
 #[inline(always)]
 pub(crate) fn fence_after_rmw() {
     use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
@@ -52,7 +60,8 @@ pub(crate) fn fence_after_rmw() {
     }
 }
 
-/// `std::cell::UnsafeCell` in loom's shape, which shows where each access starts and ends.
+/// `std::cell::UnsafeCell` with loom's interface, whose closure shows where each access starts and
+/// ends.
 pub(crate) struct UnsafeCell<T: ?Sized>(std::cell::UnsafeCell<T>);
 
 impl<T> UnsafeCell<T> {

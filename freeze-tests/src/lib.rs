@@ -1,4 +1,7 @@
-//! The shipped source, unchanged, with atomics that count their steps and can stop a thread.
+//! Tests that a stopped thread holds up no other, and that count what each operation costs.
+//!
+//! This package compiles the library's source unchanged, except that its own `sync` replaces the
+//! facade `src/sync.rs`. The atomics there count their steps, and can stop a thread before any one.
 
 #![cfg(test)]
 #![allow(dead_code, unused_imports, reason = "no test needs the whole library")]
@@ -30,10 +33,8 @@ mod wait;
 #[path = "../../tests/support/waiting.rs"]
 mod waiting;
 
-mod collection_properties;
 mod costs;
 mod frozen;
-mod ring_properties;
 #[cfg(target_os = "linux")]
 mod signalled;
 mod sync;

@@ -19,7 +19,9 @@ use crate::waiting::{TIMEOUT, eventually};
 
 const SLOTS: usize = 256;
 
+/// Tells the signal handler to keep its thread paused.
 static HOLD: AtomicBool = AtomicBool::new(false);
+/// Whether a thread is paused in the signal handler.
 static HELD: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn hold_here(_signal: libc::c_int) {
@@ -30,8 +32,9 @@ extern "C" fn hold_here(_signal: libc::c_int) {
     HELD.store(false, SeqCst);
 }
 
-/// Pauses a thread that pushes and pops, up to `pauses` times, while another does four laps of the
-/// same. Returns the first pause in which those laps did not end within `limit`.
+/// Pauses a thread that pushes and pops, up to `pauses` times. During each pause another thread
+/// pushes and pops enough to go round the queue four times. Returns the number of the first pause
+/// in which it did not finish within `limit`.
 fn first_stall(
     push_and_pop: impl Fn() + Send + Sync + 'static,
     pauses: usize,

@@ -1,4 +1,5 @@
-//! Stands in for `src/sync.rs`: the same things, each of which first reports to the trap.
+//! Replaces the facade `src/sync.rs`. Atomics, locks, spins and thread calls report to `trap`,
+//! which counts them or stops the thread, and then do what the real ones do.
 
 #[path = "../../src/sync.rs"]
 mod shipped;
@@ -9,19 +10,20 @@ pub(crate) use self::shipped::{
     IS_MODEL, Instant, Mutex, MutexGuard, RwLock, UnsafeCell, deque, epoch, fence, fence_after_rmw,
     scaled, thread_local,
 };
-use crate::trap::{charge, step};
+use crate::trap::{count_cost, step};
 
 pub(crate) type Counter = AtomicU64;
 pub(crate) type Setting = AtomicU64;
 
 pub(crate) fn spin_loop() {
-    charge(|costs| &mut costs.spins);
+    count_cost(|costs| &mut costs.spins);
     shipped::spin_loop();
 }
 
+/// Reports a step that is a read-modify-write.
 fn step_and_modify() {
     step();
-    charge(|costs| &mut costs.read_modify_writes);
+    count_cost(|costs| &mut costs.read_modify_writes);
 }
 
 macro_rules! atomic {
@@ -77,7 +79,7 @@ atomic!(AtomicU64, u64, swap, fetch_add, fetch_sub, fetch_or, fetch_and);
 atomic!(AtomicPtr<T>, *mut T, swap);
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    charge(|costs| &mut costs.locks);
+    count_cost(|costs| &mut costs.locks);
     shipped::lock(mutex)
 }
 
@@ -86,11 +88,12 @@ pub(crate) mod thread {
     pub(crate) use std::thread::{Builder, JoinHandle, available_parallelism, panicking};
     use std::time::Duration;
 
-    use crate::trap::{charge, disarm, step};
+    use crate::trap::{count_cost, disarm, step};
 
+    /// Reports a step that is a system call.
     fn enter_kernel() {
         step();
-        charge(|costs| &mut costs.system_calls);
+        count_cost(|costs| &mut costs.system_calls);
     }
 
     pub(crate) struct Thread(thread::Thread);

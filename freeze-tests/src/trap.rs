@@ -7,7 +7,7 @@ use std::sync::{Arc, Barrier};
 
 use crate::waiting::eventually;
 
-/// What a thread has done behind the door.
+/// The costly operations that a thread has made through the `sync` facade.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Costs {
     pub(crate) locks: usize,
@@ -18,11 +18,13 @@ pub(crate) struct Costs {
 }
 
 thread_local! {
+    /// This thread's trap, and the number of steps until it stops the thread.
     static ARMED: RefCell<Option<(usize, Arc<Trap>)>> = const { RefCell::new(None) };
     static COSTS: Cell<Costs> = Cell::default();
 }
 
-pub(crate) fn charge(item: impl FnOnce(&mut Costs) -> &mut usize) {
+/// Adds one to the field of this thread's costs that `item` selects.
+pub(crate) fn count_cost(item: impl FnOnce(&mut Costs) -> &mut usize) {
     let mut costs = COSTS.get();
     *item(&mut costs) += 1;
     COSTS.set(costs);
@@ -33,7 +35,7 @@ pub(crate) fn take_costs() -> Costs {
     COSTS.take()
 }
 
-/// Called before each atomic step.
+/// Called before each atomic step. At the step that the trap was set for, it blocks until `thaw`.
 pub(crate) fn step() {
     let sprung = ARMED.with_borrow_mut(|armed| {
         let (steps_left, _) = armed.as_mut()?;
@@ -46,22 +48,25 @@ pub(crate) fn step() {
     }
 }
 
-/// Ends the part of this thread's work that is under test. Going to sleep does so too.
+/// Removes this thread's trap, because the work under test has ended. Going to sleep does so too.
 pub(crate) fn disarm() {
     if let Some((_, trap)) = ARMED.take() {
         trap.missed.store(true, SeqCst);
     }
 }
 
+/// A breakpoint for one thread, the victim, shared with the test that controls it.
 pub(crate) struct Trap {
     step: usize,
+    /// The victim has reached the step, and stopped.
     sprung: AtomicBool,
+    /// The victim finished without reaching the step.
     missed: AtomicBool,
     thaw: Barrier,
 }
 
 impl Trap {
-    /// Steps count from 1.
+    /// A trap that stops its victim before this step, counting from 1.
     pub(crate) fn before_step(step: usize) -> Arc<Self> {
         Arc::new(Self { step, sprung: false.into(), missed: false.into(), thaw: Barrier::new(2) })
     }
@@ -70,12 +75,14 @@ impl Trap {
         ARMED.set(Some((self.step, self.clone())));
     }
 
-    /// Waits until the thread is frozen, or has finished in fewer steps.
+    /// Waits until the victim is frozen, and returns true, or has finished in fewer steps, and
+    /// returns false.
     pub(crate) fn has_sprung(&self) -> bool {
         eventually("the victim stops", || self.sprung.load(SeqCst) || self.missed.load(SeqCst));
         self.sprung.load(SeqCst)
     }
 
+    /// Lets the frozen victim continue.
     pub(crate) fn thaw(&self) {
         self.thaw.wait();
     }

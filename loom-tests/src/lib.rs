@@ -1,4 +1,7 @@
-//! The shipped source, unchanged, with loom behind its one door to atomics, threads and time.
+//! Checks the library's concurrent protocols with the loom model checker.
+//!
+//! This package compiles the library's source unchanged, except that its own `sync` replaces the
+//! facade `src/sync.rs`, so that atomics, threads and time are simulated.
 
 #![cfg(test)]
 #![allow(dead_code, unused_imports, reason = "no model needs the whole library")]

@@ -1,4 +1,4 @@
-//! Stands in for `src/sync.rs`, and works round loom's blind spots.
+//! Replaces the facade `src/sync.rs` with loom's types, and works round what loom cannot see.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{self, Relaxed, SeqCst};
@@ -11,8 +11,8 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, RwLock};
 
 pub(crate) type Counter = std::sync::atomic::AtomicU64;
 
-/// Without a twin: its writer does not load it first, and its loads need not be tried in every
-/// order.
+/// A plain loom atomic, without the `twin` that `atomic!` adds below. Its writer does not load it
+/// first, and its loads need not be tried in every order.
 pub(crate) type Setting = loom::sync::atomic::AtomicU64;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -40,9 +40,12 @@ macro_rules! const_thread_local {
 }
 pub(crate) use const_thread_local as thread_local;
 
+/// Wraps a loom atomic so that loom finds more races.
+///
 /// Loom remembers only the last access to an atomic. If that is a thread's own load, it overlooks
-/// that the thread's next write races an earlier load of another. So each load also modifies a
-/// twin, with no ordering, which makes loom try the loads in every order.
+/// that the thread's next write races with another thread's earlier load. So each load also
+/// modifies a second atomic, the `twin`, with no ordering. That makes loom try the loads in every
+/// order.
 macro_rules! atomic {
     ($name:ident $(<$param:ident>)?, $value:ty) => {
         pub(crate) struct $name$(<$param>)? {
@@ -102,7 +105,8 @@ std::thread_local! {
 pub(crate) struct Instant(Duration);
 
 impl Instant {
-    /// Not zero, so that `Duration::MAX` overflows, as it does on a real clock.
+    /// Restarts the clock. It starts above zero so that adding `Duration::MAX` overflows, as it
+    /// does on a real clock.
     pub(crate) fn reset() {
         NOW.set(Duration::from_secs(1));
     }
@@ -124,7 +128,8 @@ impl Instant {
     }
 }
 
-/// A flag to wait for. Loom's own park and unpark lose tokens.
+/// A flag that a thread can wait for. Parking is built on it, since loom's own `park` and `unpark`
+/// lose tokens.
 #[derive(Default)]
 pub(crate) struct Flag {
     raised: Mutex<bool>,
@@ -146,8 +151,9 @@ impl Flag {
     }
 }
 
-/// crossbeam-deque uses std's atomics, which loom cannot see. This has the same interface, and no
-/// more ordering than that promises: a task is handed over, but a length is only a hint.
+/// Replaces crossbeam-deque, whose std atomics loom cannot see. It has the same interface, and
+/// gives no more ordering than that crate promises: passing a task synchronizes, but a length is
+/// only a hint.
 pub(crate) mod deque {
     use std::collections::VecDeque;
     use std::sync::Arc;
@@ -216,15 +222,15 @@ pub(crate) mod thread {
 
     use super::{Flag, NOW};
 
-    /// A wait this short is a nap between two tries, and always ends.
-    const NAP: Duration = Duration::from_micros(100);
+    /// A timed wait no longer than this is a sleep between two retries, and always expires.
+    const SHORT_SLEEP: Duration = Duration::from_micros(100);
 
     loom::thread_local! {
         static TOKEN: Arc<Flag> = Arc::default();
         static TIMES_OUT: Cell<bool> = Cell::new(false);
     }
 
-    /// Loom's own builder gives a handle without `is_finished`.
+    /// Replaces loom's builder, whose handle has no `is_finished`.
     pub(crate) struct Builder;
 
     pub(crate) struct JoinHandle<T>(loom::thread::JoinHandle<T>, Weak<()>);
@@ -286,14 +292,14 @@ pub(crate) mod thread {
         *current().0.wait() = false;
     }
 
-    /// Makes the timed waits of this thread expire, wherever the schedule puts that. Those of other
-    /// threads never do, so that a time-out cannot hide a lost wake-up.
+    /// Makes the timed waits of this thread expire, at any point that loom chooses. Those of other
+    /// threads never do (short sleeps aside), so that a time-out cannot hide a lost wake-up.
     pub(crate) fn time_out_from_now_on() {
         TIMES_OUT.with(|flag| flag.set(true));
     }
 
     pub(crate) fn park_timeout(limit: Duration) {
-        if limit > NAP && !TIMES_OUT.with(Cell::get) {
+        if limit > SHORT_SLEEP && !TIMES_OUT.with(Cell::get) {
             return park();
         }
         let end = NOW.get() + limit;

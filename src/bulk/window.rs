@@ -1,12 +1,14 @@
-//! Values that are numbered as they come, and leave in any order.
+//! A collection whose values are numbered as they arrive, and can be removed in any order.
 
 use std::collections::{BTreeMap, VecDeque};
 
-/// Recent values are found by index. One that stays long after its neighbours moves to a map, so
-/// that the gaps behind it do not take ever more memory.
+/// Recent values are in a deque, and are found by index. A value that stays long after its
+/// neighbours have gone moves to a map, so that the gaps after it do not take ever more memory.
 pub(super) struct Window<T> {
+    /// The values whose numbers are below `first_recent`.
     stragglers: BTreeMap<usize, T>,
     recent: VecDeque<Option<T>>,
+    /// The number of `recent[0]`.
     first_recent: usize,
     len: usize,
 }
@@ -20,6 +22,7 @@ impl<T> Window<T> {
         self.len
     }
 
+    /// The number that the next pushed value will have.
     pub(super) fn next_number(&self) -> usize {
         self.first_recent + self.recent.len()
     }
@@ -36,6 +39,7 @@ impl<T> Window<T> {
         }
     }
 
+    /// Removes the value with this number, if there is one and `wanted` accepts it.
     pub(super) fn remove_if(
         &mut self,
         number: usize,
@@ -47,6 +51,7 @@ impl<T> Window<T> {
             Some(index) => self.recent[index].take(),
             None => self.stragglers.remove(&number),
         };
+        // Shorten the deque until it starts with a value, and is at most four times `len` long.
         while self.recent.front().is_some_and(Option::is_none) || self.recent.len() > 4 * self.len {
             self.stragglers
                 .extend(self.recent.pop_front().flatten().map(|value| (self.first_recent, value)));
@@ -58,5 +63,40 @@ impl<T> Window<T> {
     /// Oldest first.
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
         self.stragglers.values().chain(self.recent.iter().flatten())
+    }
+}
+
+#[cfg(all(test, not(feature = "test-facade")))]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::Window;
+
+    #[test]
+    fn the_window_behaves_like_a_map() {
+        for seed in 0..100 {
+            let (mut random, mut window, mut model) =
+                (fastrand::Rng::with_seed(seed), Window::new(), BTreeMap::new());
+            for value in 0..3000 {
+                let next = window.next_number();
+                if random.u8(..4) == 0 {
+                    window.push(value);
+                    model.insert(next, value);
+                } else {
+                    // Mostly remove recent values, so that some old ones become stragglers.
+                    let reach = if random.u8(..10) == 0 { next } else { next.min(8) };
+                    let number = next - random.usize(..=reach);
+                    assert_eq!(
+                        window.remove_if(number, |_| true),
+                        model.remove(&number),
+                        "seed {seed}"
+                    );
+                }
+                assert!(
+                    window.len() == model.len() && window.values().eq(model.values()),
+                    "seed {seed}"
+                );
+            }
+        }
     }
 }

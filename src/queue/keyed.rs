@@ -7,22 +7,23 @@ use crate::sync::{AtomicU64, Mutex, lock};
 use crate::task::{Key, Location, Offer, RawTask};
 use crate::unwind::swallow;
 
-/// A key, and a serial number that keeps ties in order.
-type Place = (Key, u64);
+/// The user's key, and a serial number that keeps tasks with equal keys in order of arrival.
+type SortKey = (Key, u64);
 
 #[derive(Default)]
 struct Tasks {
-    in_order: BTreeMap<Place, Box<RawTask>>,
+    in_order: BTreeMap<SortKey, Box<RawTask>>,
     /// The keys of the tasks that have a handle, by serial number.
     cancellable: HashMap<u64, Key>,
-    dead: Vec<(Place, Box<RawTask>)>,
+    /// Entries that `mark_tombstone` has taken out of `in_order`, and that nobody has popped yet.
+    tombstones: Vec<(SortKey, Box<RawTask>)>,
     next_serial: u64,
     closed: bool,
 }
 
 pub(super) struct Keyed {
     tasks: Mutex<Tasks>,
-    /// Lets idle workers look without the lock.
+    /// Counts tasks and tombstones, so that idle workers can check for them without the lock.
     len: AtomicU64,
 }
 
@@ -31,7 +32,8 @@ impl Keyed {
         Self { tasks: Mutex::new(Tasks::default()), len: AtomicU64::new(0) }
     }
 
-    /// Leaves the task, and returns false, if the queue is closed. Success ends with an RMW.
+    /// Returns false, and leaves the task and its key in the offer, if the queue is closed. Success
+    /// ends with a read-modify-write, so `fence_after_rmw` may follow.
     pub(super) fn push(&self, offer: &mut Offer, key: Key) -> bool {
         let mut tasks = lock(&self.tasks);
         if tasks.closed {
@@ -57,11 +59,12 @@ impl Keyed {
         self.len.load(Relaxed) > 0
     }
 
+    /// Pops a tombstone if there is one, and otherwise the oldest task with the least key.
     pub(super) fn pop_first(&self) -> Option<Box<RawTask>> {
-        self.pop(|tasks| tasks.dead.pop().or_else(|| tasks.in_order.pop_first()))
+        self.pop(|tasks| tasks.tombstones.pop().or_else(|| tasks.in_order.pop_first()))
     }
 
-    /// Pops the oldest of those with the greatest key.
+    /// Pops the oldest task with the greatest key.
     pub(super) fn pop_least_urgent(&self) -> Option<Box<RawTask>> {
         self.pop(|Tasks { in_order, .. }| {
             let first_tie = (in_order.last_key_value()?.0.0.clone(), 0);
@@ -71,12 +74,12 @@ impl Keyed {
     }
 
     pub(super) fn pop_tombstone(&self) -> Option<Box<RawTask>> {
-        self.pop(|tasks| tasks.dead.pop())
+        self.pop(|tasks| tasks.tombstones.pop())
     }
 
     fn pop(
         &self,
-        pick: impl FnOnce(&mut Tasks) -> Option<(Place, Box<RawTask>)>,
+        pick: impl FnOnce(&mut Tasks) -> Option<(SortKey, Box<RawTask>)>,
     ) -> Option<Box<RawTask>> {
         let mut tasks = lock(&self.tasks);
         let ((key, serial), task) = pick(&mut tasks)?;
@@ -85,15 +88,16 @@ impl Keyed {
         }
         self.len.fetch_sub(1, Relaxed);
         drop(tasks);
+        // The key's destructor is user code, so it runs outside the lock and may panic.
         swallow(|| drop(key));
         Some(task)
     }
 
-    /// Takes a task out of line, for `pop_tombstone`.
+    /// Moves the task, if it is still queued, to where `pop_tombstone` finds it.
     pub(super) fn mark_tombstone(&self, serial: u64) {
         let mut tasks = lock(&self.tasks);
         let key = tasks.cancellable.remove(&serial);
-        let dead = key.and_then(|key| tasks.in_order.remove_entry(&(key, serial)));
-        tasks.dead.extend(dead);
+        let tombstone = key.and_then(|key| tasks.in_order.remove_entry(&(key, serial)));
+        tasks.tombstones.extend(tombstone);
     }
 }

@@ -1,8 +1,10 @@
-//! A ring whose dead entries can be cleared from behind live ones.
+//! A queue whose tombstones can be removed from behind live tasks.
 //!
-//! In a recursion of submits and joins, the first task stays at the head while millions die behind
-//! it. A ring cannot drop those. So the few live tasks move out, in order, to a ring that is served
-//! first. There are two such rings, used in turn, since tasks go on to die there as well.
+//! When tasks recursively submit and join, the first task stays at the head while millions behind
+//! it become tombstones. A ring can only remove entries at its head. So a compaction pops
+//! entries, and moves the few live tasks, in order, to a *compaction ring* that consumers try
+//! first. Those tasks can become tombstones too, so there are two such rings, and each compaction
+//! empties one into the other.
 
 #![allow(unsafe_code)]
 
@@ -18,16 +20,16 @@ use crate::task::{Location, Offer, RawTask};
 
 const SMALLEST_RING: usize = scaled(256, 2);
 
-struct Sidings {
+struct CompactionRings {
     rings: [Ring; 2],
-    /// Which ring has the older tasks.
-    ahead: AtomicU32,
+    /// The index of the ring that has the older tasks, and is therefore popped first.
+    older: AtomicU32,
 }
 
-impl Sidings {
+impl CompactionRings {
     fn in_order(&self) -> [&Ring; 2] {
-        let ahead = self.ahead.load(Relaxed) as usize;
-        [&self.rings[ahead], &self.rings[1 - ahead]]
+        let older = self.older.load(Relaxed) as usize;
+        [&self.rings[older], &self.rings[1 - older]]
     }
 
     #[inline(never)]
@@ -36,18 +38,19 @@ impl Sidings {
     }
 }
 
-/// A first-in, first-out queue. Except for `compact`, its methods are those of [`DualRing`].
+/// A first-in, first-out queue. A method without a comment does what that of [`DualRing`] does.
 pub(crate) struct Lane {
     main: DualRing,
-    sidings: OnceBox<Sidings>,
+    /// Allocated by the first compaction. Its tasks go before those in `main`.
+    compaction: OnceBox<CompactionRings>,
 }
 
 impl Lane {
-    /// A lane that is given any room allocates no more until it needs more.
+    /// If `tasks` is above 0, pushes allocate nothing until the lane holds more than that.
     pub(crate) fn with_room_for(tasks: usize) -> Self {
         Self {
             main: DualRing::with_room_for(tasks.max(SMALLEST_RING), tasks > 0),
-            sidings: OnceBox::new(),
+            compaction: OnceBox::new(),
         }
     }
 
@@ -62,14 +65,14 @@ impl Lane {
 
     /// # Safety
     ///
-    /// As [`DualRing::vacancy`].
+    /// As [`DualRing::reserve_slot`].
     #[inline(always)]
     pub(crate) unsafe fn reserve_slot(&self, level: u8) -> Option<ReservedSlot<'_>> {
         // SAFETY: the caller's promise is passed on.
         unsafe { self.main.reserve_slot(level) }
     }
 
-    /// No `compact` may be running, or follow.
+    /// Refuses all further pushes. No `compact` may run at the same time, or later.
     pub(crate) fn close(&self) {
         self.main.close();
     }
@@ -77,19 +80,19 @@ impl Lane {
     #[inline]
     pub(crate) fn pop<'q>(
         &'q self,
-        bookmark: &mut Option<HeadHint<'q>>,
+        head_hint: &mut Option<HeadHint<'q>>,
     ) -> Result<Popped<'q>, NoTask> {
-        let sided = || self.sidings.get().and_then(Sidings::pop);
-        match sided().map_or_else(|| self.main.pop(bookmark), Ok) {
-            // The last tasks may have moved between the two looks.
-            Err(NoTask::Closed) => sided().ok_or(NoTask::Closed),
+        let pop_compacted = || self.compaction.get().and_then(CompactionRings::pop);
+        match pop_compacted().map_or_else(|| self.main.pop(head_hint), Ok) {
+            // A compaction may have moved the last tasks out of `main` after our first look.
+            Err(NoTask::Closed) => pop_compacted().ok_or(NoTask::Closed),
             other => other,
         }
     }
 
     #[inline(always)]
-    pub(crate) fn pop_at<'q>(&self, bookmark: &mut HeadHint<'q>) -> Option<Popped<'q>> {
-        if self.sidings.get().is_some() { None } else { self.main.pop_at(bookmark) }
+    pub(crate) fn pop_at<'q>(&self, head_hint: &mut HeadHint<'q>) -> Option<Popped<'q>> {
+        if self.compaction.get().is_some() { None } else { self.main.pop_at(head_hint) }
     }
 
     pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
@@ -106,26 +109,29 @@ impl Lane {
 
     #[inline]
     pub(crate) fn look(&self) -> Result<(), NoTask> {
-        let has_tasks = |sidings: &Sidings| sidings.rings.iter().any(|ring| ring.look().is_ok());
-        if self.sidings.get().is_some_and(has_tasks) { Ok(()) } else { self.main.look() }
+        let has_tasks =
+            |compaction: &CompactionRings| compaction.rings.iter().any(|ring| ring.look().is_ok());
+        if self.compaction.get().is_some_and(has_tasks) { Ok(()) } else { self.main.look() }
     }
 
-    /// Passes the first `entries` through `keep`, and leaves those that it returns first in line.
+    /// Passes the tasks of earlier compactions, and then up to `entries` more, through `keep`.
+    /// Those that it returns stay at the front of the queue, in order.
     ///
-    /// One thread at a time may call this. It has one task in hand at any moment, which a pop may
-    /// overtake or miss, so it must afterwards wake consumers as a producer would.
+    /// One thread at a time may call this. While it moves a task, that task is in no ring, so a pop
+    /// may overtake it or find the queue empty. The caller must therefore wake consumers
+    /// afterwards, as a producer would.
     pub(crate) fn compact(&self, entries: usize, keep: impl FnMut(RawTask) -> Option<RawTask>) {
-        let sidings = self.sidings.get_or_init(|| Sidings {
+        let compaction = self.compaction.get_or_init(|| CompactionRings {
             rings: [(); 2].map(|()| Ring::with_room_for(SMALLEST_RING)),
-            ahead: AtomicU32::new(0),
+            older: AtomicU32::new(0),
         });
-        let [old, new] = sidings.in_order();
-        sidings.ahead.store(1 - sidings.ahead.load(Relaxed), Relaxed);
-        let (sided, main) =
+        let [old, new] = compaction.in_order();
+        compaction.older.store(1 - compaction.older.load(Relaxed), Relaxed);
+        let (compacted, main) =
             (iter::from_fn(|| old.pop().ok()), iter::from_fn(|| self.main.pop(&mut None).ok()));
-        for task in sided.chain(main.take(entries)).map(Popped::into_task).filter_map(keep) {
-            let taken = new.push(&mut Offer::new(task), 0);
-            debug_assert!(taken, "sidings are never closed");
+        for task in compacted.chain(main.take(entries)).map(Popped::into_task).filter_map(keep) {
+            let is_pushed = new.push(&mut Offer::new(task), 0);
+            debug_assert!(is_pushed, "a compaction ring is never closed");
         }
     }
 }

@@ -1,4 +1,7 @@
-//! The pool's queue: one lane, and ahead of it those of higher priorities, or tasks with keys.
+//! The pool's queue, which adds priorities to lanes.
+//!
+//! Every queue has a base lane, for the least urgent tasks. It may also have one more lane for each
+//! higher priority level, or else a queue of tasks with keys. Consumers try those first.
 
 #![allow(unsafe_code)]
 
@@ -10,10 +13,13 @@ use super::ring::{HeadHint, NoTask, ReservedSlot};
 use super::segment::Popped;
 use crate::task::{Location, Offer, RawTask};
 
+/// The order in which tasks leave the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
     Fifo,
+    /// By priority, with this many levels. The highest goes first.
     Levels(usize),
+    /// By a user's key. The least goes first, and tasks without a key go last.
     Keys,
 }
 
@@ -34,40 +40,41 @@ impl Dequeued<'_> {
     }
 }
 
-/// What stands ahead of the base lane.
-struct Ahead {
+/// The queues whose tasks go before those of the base lane.
+struct Urgent {
     /// Levels 1 and up.
     lanes: Vec<Lane>,
     keyed: Option<Keyed>,
 }
 
-/// Its methods are those of [`Lane`], over all lanes.
+/// A method without a comment does what that of [`Lane`] does, over all lanes.
 pub(crate) struct TaskQueue {
     base: Lane,
-    ahead: Option<Box<Ahead>>,
+    urgent: Option<Box<Urgent>>,
 }
 
 impl TaskQueue {
+    /// Each lane is allocated with `room` for that many tasks.
     pub(crate) fn new(order: Order, room: usize) -> Self {
         let lane = || Lane::with_room_for(room);
-        let ahead = match order {
+        let urgent = match order {
             Order::Fifo => None,
             Order::Levels(count) => {
-                Some(Ahead { lanes: (1..count).map(|_| lane()).collect(), keyed: None })
+                Some(Urgent { lanes: (1..count).map(|_| lane()).collect(), keyed: None })
             }
-            Order::Keys => Some(Ahead { lanes: Vec::new(), keyed: Some(Keyed::new()) }),
+            Order::Keys => Some(Urgent { lanes: Vec::new(), keyed: Some(Keyed::new()) }),
         };
-        Self { base: lane(), ahead: ahead.map(Box::new) }
+        Self { base: lane(), urgent: urgent.map(Box::new) }
     }
 
     pub(crate) fn disable_fast_path(&mut self) {
-        let higher = self.ahead.iter_mut().flat_map(|ahead| &mut ahead.lanes);
+        let higher = self.urgent.iter_mut().flat_map(|urgent| &mut urgent.lanes);
         higher.chain([&mut self.base]).for_each(Lane::disable_fast_path);
     }
 
     /// From the least urgent to the most.
     fn lanes(&self) -> impl DoubleEndedIterator<Item = &Lane> {
-        iter::once(&self.base).chain(self.ahead.as_ref().map_or(&[][..], |ahead| &ahead.lanes))
+        iter::once(&self.base).chain(self.urgent.as_ref().map_or(&[][..], |urgent| &urgent.lanes))
     }
 
     #[inline]
@@ -77,19 +84,21 @@ impl TaskQueue {
 
     #[inline]
     fn keyed(&self) -> Option<&Keyed> {
-        self.ahead.as_ref()?.keyed.as_ref()
+        self.urgent.as_ref()?.keyed.as_ref()
     }
 
     /// The lane for a task without a key, and its level brought into range.
     #[inline(always)]
     fn lane_for(&self, level: u8) -> (&Lane, u8) {
-        let higher = self.ahead.as_ref().map_or(&[][..], |ahead| &ahead.lanes);
+        let higher = self.urgent.as_ref().map_or(&[][..], |urgent| &urgent.lanes);
         match level.min(higher.len() as u8) {
             0 => (&self.base, 0),
             level => (&higher[usize::from(level) - 1], level),
         }
     }
 
+    /// Adds the task by its key or level, and sets its level to the one that was used. Returns
+    /// false, and leaves the task in the offer, if the queue is closed.
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer) -> bool {
         if let Some(keyed) = self.keyed()
@@ -106,7 +115,7 @@ impl TaskQueue {
 
     /// # Safety
     ///
-    /// As [`Lane::vacancy`].
+    /// As [`Lane::reserve_slot`].
     #[inline(always)]
     pub(crate) unsafe fn reserve_slot(&self, level: u8) -> Option<ReservedSlot<'_>> {
         let (lane, level) = self.lane_for(level);
@@ -114,41 +123,42 @@ impl TaskQueue {
         unsafe { lane.reserve_slot(level) }
     }
 
-    /// The base lane closes last, so that once a pop has found it closed, so are the others.
+    /// Refuses all further pushes. The base lane closes last, so a pop that finds it closed knows
+    /// that the others are closed too.
     pub(crate) fn close(&self) {
         self.keyed().inspect(|keyed| keyed.close());
         self.lanes().rev().for_each(Lane::close);
     }
 
-    /// A consumer that keeps its `bookmark` from pop to pop is faster.
+    /// Takes the most urgent task. A consumer that keeps its `head_hint` from pop to pop is faster.
     #[inline(always)]
     pub(crate) fn pop<'q>(
         &'q self,
-        bookmark: &mut Option<HeadHint<'q>>,
+        head_hint: &mut Option<HeadHint<'q>>,
     ) -> Result<Dequeued<'q>, NoTask> {
-        if let Some(popped) = bookmark.as_mut().and_then(|bookmark| self.base.pop_at(bookmark)) {
+        if let Some(popped) = head_hint.as_mut().and_then(|head_hint| self.base.pop_at(head_hint)) {
             return Ok(Dequeued::InLane(popped));
         }
-        match &self.ahead {
-            None => self.base.pop(bookmark).map(Dequeued::InLane),
-            Some(ahead) => self.pop_ranked(ahead),
+        match &self.urgent {
+            None => self.base.pop(head_hint).map(Dequeued::InLane),
+            Some(urgent) => self.pop_ranked(urgent),
         }
     }
 
     #[inline(never)]
-    fn pop_ranked<'q>(&'q self, ahead: &'q Ahead) -> Result<Dequeued<'q>, NoTask> {
-        let urgent = |thorough: bool| match &ahead.keyed {
-            Some(keyed) if thorough || keyed.has_tasks() => keyed.pop_first().map(Dequeued::Keyed),
-            _ => ahead
+    fn pop_ranked<'q>(&'q self, urgent: &'q Urgent) -> Result<Dequeued<'q>, NoTask> {
+        let pop_urgent = |must_lock: bool| match &urgent.keyed {
+            Some(keyed) if must_lock || keyed.has_tasks() => keyed.pop_first().map(Dequeued::Keyed),
+            _ => urgent
                 .lanes
                 .iter()
                 .rev()
                 .find_map(|lane| lane.pop(&mut None).ok())
                 .map(Dequeued::InLane),
         };
-        match urgent(false).map_or_else(|| self.base.pop(&mut None).map(Dequeued::InLane), Ok) {
-            // A task may have come between the look at its lane and the close.
-            Err(NoTask::Closed) => urgent(true).ok_or(NoTask::Closed),
+        match pop_urgent(false).map_or_else(|| self.base.pop(&mut None).map(Dequeued::InLane), Ok) {
+            // An urgent task may have arrived after our first look and before the close.
+            Err(NoTask::Closed) => pop_urgent(true).ok_or(NoTask::Closed),
             other => other,
         }
     }
@@ -182,16 +192,17 @@ impl TaskQueue {
         self.lanes().for_each(Lane::refresh_cached_tail);
     }
 
-    /// Whether a pop may find something other than `Empty`.
+    /// Whether a pop may find a task, or find the queue closed.
     #[inline]
     pub(crate) fn has_news(&self) -> bool {
         self.base.look() != Err(NoTask::Empty)
-            || self.ahead.as_ref().is_some_and(|ahead| {
-                ahead.lanes.iter().any(|lane| lane.look().is_ok())
-                    || ahead.keyed.as_ref().is_some_and(Keyed::has_tasks)
+            || self.urgent.as_ref().is_some_and(|urgent| {
+                urgent.lanes.iter().any(|lane| lane.look().is_ok())
+                    || urgent.keyed.as_ref().is_some_and(Keyed::has_tasks)
             })
     }
 
+    /// Calls [`Lane::compact`] on each lane that is not empty.
     pub(crate) fn compact(&self, entries: usize, mut keep: impl FnMut(RawTask) -> Option<RawTask>) {
         self.lanes()
             .filter(|lane| lane.look().is_ok())

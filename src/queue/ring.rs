@@ -1,7 +1,7 @@
 //! A queue that grows: a chain of segments, each twice the size of the one before.
 //!
 //! Tasks never move, and a drained segment stays until the ring is dropped, so no thread can be
-//! left holding a freed one. All of them together are smaller than the newest.
+//! left holding a freed one. The older segments together are smaller than the newest.
 
 #![allow(unsafe_code)]
 
@@ -20,15 +20,18 @@ use crate::wait::Backoff;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NoTask {
     Empty,
-    /// Empty for good.
+    /// The queue is empty and closed, so no task will ever come.
     Closed,
 }
 
+/// One segment in the chain.
 struct Link {
     segment: Segment,
+    /// How many links come before this one.
     number: u32,
     /// Set before the segment is sealed as grown.
     next: OnceBox<Link>,
+    /// How many threads have called `grow`.
     growers: Counter,
 }
 
@@ -37,24 +40,27 @@ impl Link {
         Self { segment: Segment::new(len), number, next: OnceBox::new(), growers: Counter::new(0) }
     }
 
-    /// A number that rises along the whole ring. A rank would take centuries to fill its bits.
+    /// Numbers the segment's entry with this `ordinal` so that the numbers rise along the whole
+    /// ring. An ordinal would take centuries to outgrow its 58 bits.
     #[inline]
-    fn milestone(&self, rank: u64) -> u64 {
-        u64::from(self.number) << 58 | rank
+    fn sequence_number(&self, ordinal: u64) -> u64 {
+        u64::from(self.number) << 58 | ordinal
     }
 
     #[inline]
-    fn location(&self, level: u8, is_express: bool, position: u64) -> Location {
-        Location::Lane { level, is_express, segment: self.number, position }
+    fn location(&self, level: u8, is_single_producer: bool, position: u64) -> Location {
+        Location::Lane { level, is_express: is_single_producer, segment: self.number, position }
     }
 
-    /// Adds the next segment and seals this one. Returns the seal that holds.
+    /// Adds the next segment and seals this one. Returns the seal in force, which is `Closed` if a
+    /// close came first.
     #[cold]
     fn grow(&self) -> Seal {
         if self.growers.fetch_add(1, Relaxed) > 0 {
-            // Someone is allocating already. Waiting a bounded while spares the memory for a twin.
-            let patience = self.segment.len() / 8;
-            (0..patience)
+            // Another thread is allocating already. Waiting for it avoids a duplicate segment, and
+            // the bound keeps us lock-free.
+            let max_yields = self.segment.len() / 8;
+            (0..max_yields)
                 .take_while(|_| self.next.get().is_none())
                 .for_each(|_| thread::yield_now());
         }
@@ -63,7 +69,7 @@ impl Link {
     }
 }
 
-/// The task that was seen first in line.
+/// A task that was seen at the head of the queue. Another consumer may still take it.
 #[derive(Clone, Copy)]
 pub(super) struct First<'ring> {
     link: &'ring Link,
@@ -72,16 +78,17 @@ pub(super) struct First<'ring> {
 
 impl<'ring> First<'ring> {
     #[inline]
-    pub(super) fn milestone(self) -> u64 {
-        self.link.milestone(self.front.rank())
+    pub(super) fn sequence_number(self) -> u64 {
+        self.link.sequence_number(self.front.ordinal())
     }
 
+    /// Where the head will be once this task is taken.
     #[inline]
-    pub(super) fn bookmark(self) -> HeadHint<'ring> {
+    pub(super) fn head_hint(self) -> HeadHint<'ring> {
         HeadHint { link: self.link, position: self.front.next_position() }
     }
 
-    /// Fails if another thread has taken it.
+    /// Takes the task, unless another thread has taken it.
     #[inline]
     pub(super) fn take(self) -> Option<Popped<'ring>> {
         self.link.segment.take(self.front)
@@ -89,7 +96,7 @@ impl<'ring> First<'ring> {
 
     /// Takes what `look` finds, and looks again whenever another thread was quicker.
     #[inline(always)]
-    pub(super) fn race(
+    pub(super) fn take_with_retry(
         mut look: impl FnMut() -> Result<Self, NoTask>,
     ) -> Result<Popped<'ring>, NoTask> {
         let mut backoff = Backoff::starting_at(4);
@@ -102,7 +109,8 @@ impl<'ring> First<'ring> {
     }
 }
 
-/// Where a consumer expects its next task. It spares a chain of loads, which is half of a pop.
+/// Where a consumer expects its next task. Starting there avoids a chain of dependent loads, which
+/// is half the cost of a pop.
 #[derive(Clone, Copy)]
 pub(crate) struct HeadHint<'ring> {
     link: &'ring Link,
@@ -110,13 +118,15 @@ pub(crate) struct HeadHint<'ring> {
 }
 
 impl<'ring> HeadHint<'ring> {
+    /// The task at the head, if the hint is right.
     #[inline(always)]
     pub(super) fn first(self) -> Option<First<'ring>> {
         Some(First { link: self.link, front: self.link.segment.head_at(self.position)? })
     }
 }
 
-/// The sole right to a ring's next slot. To fill it takes no read-modify-write, and is no fence.
+/// The sole right to a ring's next slot. Filling it takes no read-modify-write, and so does not act
+/// as a fence.
 pub(crate) struct ReservedSlot<'ring> {
     link: &'ring Link,
     tail: Tail<'ring>,
@@ -124,10 +134,12 @@ pub(crate) struct ReservedSlot<'ring> {
 }
 
 impl ReservedSlot<'_> {
+    /// Puts the task in the queue, and returns where it waits.
     #[inline(always)]
     pub(crate) fn fill(self, task: RawTask) -> Location {
-        // SAFETY: the caller of `Ring::vacancy` is alone, and leaves any segment that it seals.
-        self.link.location(self.level, true, unsafe { self.tail.fill_alone(task) })
+        // SAFETY: the caller of `Ring::reserve_slot` is the only producer. The segment is not
+        // sealed: the ring is never closed, and that producer moves on from any segment it seals.
+        self.link.location(self.level, true, unsafe { self.tail.fill_exclusive(task) })
     }
 }
 
@@ -159,7 +171,7 @@ impl Ring {
         unsafe { &*link }
     }
 
-    /// Moves on from a link that is sealed as grown.
+    /// Moves `cursor` past a link that is sealed as grown, and returns the next link.
     #[cold]
     fn advance<'ring>(&'ring self, cursor: &Cursor, link: &'ring Link) -> &'ring Link {
         let next = link.next.get().expect("a segment is linked before it is sealed as grown");
@@ -169,7 +181,8 @@ impl Ring {
         next
     }
 
-    /// Leaves the task, and returns false, if the ring is closed. `level` goes into its location.
+    /// Adds the task, and records its location, which includes `level`, in the offer. Returns
+    /// false, and leaves the task in the offer, if the ring is closed.
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
         let mut link = self.link(&self.back);
@@ -189,12 +202,13 @@ impl Ring {
         }
     }
 
-    /// Room for a task, unless the next cell is in use and the segment has `largest` slots.
+    /// Reserves the next slot, and grows the ring if it is full. Returns `None` if the next cell is
+    /// in use and the ring does not grow: see `grow_exclusive`.
     ///
     /// # Safety
     ///
-    /// The ring must get no `push` and no `close`. From this call to the end of the vacancy, any
-    /// other call must happen before or after.
+    /// This ring must never get a `push` or a `close`. Any other call of this method must happen
+    /// before this one, or after the reserved slot has been filled or dropped.
     #[inline(always)]
     pub(super) unsafe fn reserve_slot(
         &self,
@@ -205,16 +219,22 @@ impl Ring {
         match link.segment.free_tail() {
             Some(tail) => Some(ReservedSlot { link, tail, level }),
             None => {
-                let link = self.grow_alone(link, largest)?;
+                let link = self.grow_exclusive(link, largest)?;
                 Some(ReservedSlot { link, tail: link.segment.free_tail()?, level })
             }
         }
     }
 
+    /// Grows the ring for its only producer, and returns the new link. Returns `None` if the
+    /// segment already has `largest` slots, or is not full.
     #[cold]
-    fn grow_alone<'ring>(&'ring self, link: &'ring Link, largest: usize) -> Option<&'ring Link> {
+    fn grow_exclusive<'ring>(
+        &'ring self,
+        link: &'ring Link,
+        largest: usize,
+    ) -> Option<&'ring Link> {
         // A cell that a slow consumer still holds is no reason to grow.
-        (link.segment.len() < largest && link.segment.is_a_lap_long())
+        (link.segment.len() < largest && link.segment.holds_a_full_lap())
             .then(|| link.grow())
             .map(|_| self.advance(&self.back, link))
     }
@@ -229,6 +249,7 @@ impl Ring {
         fence(SeqCst);
     }
 
+    /// Finds the task at the head without taking it.
     #[inline(always)]
     pub(super) fn first(&self) -> Result<First<'_>, NoTask> {
         let mut link = self.link(&self.front);
@@ -244,28 +265,29 @@ impl Ring {
 
     #[inline]
     pub(crate) fn pop(&self) -> Result<Popped<'_>, NoTask> {
-        First::race(|| self.first())
+        First::take_with_retry(|| self.first())
     }
 
-    /// Pops the first task only if its entry is marked dead.
+    /// Pops the first entry only if it is a tombstone.
     pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
-        let first_dead = || self.first().ok().filter(|first| first.front.is_dead());
-        iter::from_fn(first_dead).find_map(First::take).map(Popped::into_task)
+        let first_tombstone = || self.first().ok().filter(|first| first.front.is_tombstone());
+        iter::from_fn(first_tombstone).find_map(First::take).map(Popped::into_task)
     }
 
-    /// Above the `milestone` of every task so far, and no higher than that of the next.
+    /// Above the `sequence_number` of every task so far, and no higher than that of the next.
     #[inline]
-    pub(super) fn tail_milestone(&self) -> u64 {
+    pub(super) fn tail_sequence_number(&self) -> u64 {
         let link = self.link(&self.back);
-        link.milestone(link.segment.tail_rank())
+        link.sequence_number(link.segment.tail_ordinal())
     }
 
-    /// Speeds up the pops of the present backlog, at the cost of a cache miss.
+    /// Lets pops prefetch the tasks that are queued now, at the cost of one cache miss.
     pub(crate) fn refresh_cached_tail(&self) {
         self.link(&self.front).segment.refresh_cached_tail();
     }
 
-    /// What a pop would find, except that it may be wrong about there being a task.
+    /// What a pop would find, without taking anything. It may report a task when there is none, if
+    /// it finds the end of a segment that has grown.
     #[inline]
     pub(crate) fn look(&self) -> Result<(), NoTask> {
         match self.link(&self.front).segment.head() {
@@ -275,14 +297,15 @@ impl Ring {
         }
     }
 
-    /// Lets `pop_tombstone` take the entry at `location`.
+    /// Marks the entry at `location` as a tombstone, which lets `pop_tombstone` take it.
     pub(crate) fn mark_tombstone(&self, location: Location) {
         let Location::Lane { segment, position, .. } = location else { return };
         let mut links = successors(self.first.get(), |link| link.next.get());
         if let Some(link) = links.nth(segment as usize) {
             link.segment.mark_tombstone(position);
         }
-        // Of two threads that mark neighbours and then pop dead entries, one sees both marks.
+        // Pairs with itself: if two threads mark neighbouring entries and then pop tombstones, at
+        // least one of them sees both marks.
         fence(SeqCst);
     }
 }

@@ -1,11 +1,13 @@
 //! A ring of a fixed size, in which no thread ever waits for another.
 //!
-//! A producer first moves its task into a free cell, and then puts it in line with one CAS on the
-//! first unwritten entry. A consumer takes the entry at the head with one CAS, and then moves the
-//! task out. A thread that stops half way holds one cell, and the others use the rest.
+//! A producer first moves its task into a free cell, and then puts it in the queue with one CAS on
+//! the first unwritten entry. A consumer takes the entry at the head with one CAS, and then moves
+//! the task out. A thread that stops half way holds one cell, and the others use the rest.
 //!
-//! A producer never reads the head. Each entry that is still in line holds a cell, and so does the
-//! producer. So fewer than a lap of entries are in line, and the one that it replaces is not.
+//! A producer never needs to read the head. Each entry that is still in the queue holds a cell, and
+//! the producer holds one more. There are as many cells as entries, so less than a lap of entries
+//! is in the queue, and the entry that the producer replaces, a lap behind the tail, has been
+//! taken.
 
 #![allow(unsafe_code)]
 
@@ -23,26 +25,28 @@ use crate::task::{Offer, RawTask};
 /// Positions start just short of their wrap-around, so that every test crosses it.
 const FIRST_POSITION: u64 = u64::MAX - 1;
 
-/// How many slots ahead a thread fetches, so that it does not wait for another core.
+/// How many slots ahead a thread prefetches, so that it does not wait for another core's cache.
 const PREFETCH_DISTANCE: u64 = 32;
 
-/// How many tasks a consumer on a streak pops between two calls of `refresh_cached_tail`.
+/// How many tasks a busy consumer pops between two calls of `refresh_cached_tail`.
 pub(crate) const TAIL_REFRESH_INTERVAL: u32 = 256;
 
-/// A consumer that knows of this many tasks will refresh_cached_tail again before it runs out. Each refresh_cached_tail takes
-/// the tail's line from the producer.
-const FAR_ENOUGH: i64 = TAIL_REFRESH_INTERVAL as i64 + 2 * PREFETCH_DISTANCE as i64;
+/// A refresh is skipped if the cached tail is this far ahead of the head, since the next refresh
+/// will come before those tasks run out. Each refresh takes the tail's cache line from the
+/// producer.
+const ENOUGH_KNOWN_TASKS: i64 = TAIL_REFRESH_INTERVAL as i64 + 2 * PREFETCH_DISTANCE as i64;
 
 /// Why a push failed.
 pub(super) enum Blocked {
+    /// Every cell is in use.
     Full,
     Sealed(Seal),
 }
 
-/// What stands at the head.
+/// What a consumer finds at the head.
 pub(super) enum Head {
     Task(Front),
-    /// Nothing; and if there is a seal, nothing ever will.
+    /// There is no task. If the segment is sealed, there never will be one.
     End(Option<Seal>),
 }
 
@@ -54,8 +58,8 @@ pub(super) struct Front {
 }
 
 impl Front {
-    pub(super) fn is_dead(&self) -> bool {
-        self.entry.is_dead()
+    pub(super) fn is_tombstone(&self) -> bool {
+        self.entry.is_tombstone()
     }
 
     #[inline]
@@ -65,16 +69,18 @@ impl Front {
 
     /// How many entries of the segment came before this one.
     #[inline]
-    pub(super) fn rank(&self) -> u64 {
+    pub(super) fn ordinal(&self) -> u64 {
         self.position.wrapping_sub(FIRST_POSITION)
     }
 }
 
-/// The cell of an entry that has left the line. It is small enough to be returned in a register.
+/// The cell of an entry that has left the queue, with the task still inside. Unlike the task, it is
+/// small enough to be returned in a register.
 #[must_use = "the task leaks, and its cell stays in use"]
 pub(crate) struct Popped<'ring>(&'ring Slot);
 
 impl Popped<'_> {
+    /// Moves the task out, and frees the cell.
     #[inline]
     pub(crate) fn into_task(self) -> RawTask {
         // SAFETY: only we moved the head past the entry, which passes its cell to us. We acquired
@@ -83,7 +89,7 @@ impl Popped<'_> {
     }
 }
 
-/// The slot for a segment's next task.
+/// The free slot in which a segment's only producer will put its next task.
 pub(super) struct Tail<'ring> {
     segment: &'ring Segment,
     slot: &'ring Slot,
@@ -97,12 +103,13 @@ impl Tail<'_> {
     ///
     /// Since `free_tail`, nobody else may have pushed to the segment, which must not be sealed.
     #[inline(always)]
-    pub(super) unsafe fn fill_alone(self, task: RawTask) -> u64 {
+    pub(super) unsafe fn fill_exclusive(self, task: RawTask) -> u64 {
         let Self { segment, slot, position } = self;
-        // The lap and the number of the slot's own cell make up its position.
+        // A mask of 0 keeps the position's low bits as the cell number, which names this slot's own
+        // cell.
         let entry = Entry::new(position, 0, 0);
-        // SAFETY: the slot was free, and the caller is alone.
-        unsafe { slot.fill_alone(task) };
+        // SAFETY: `free_tail` saw the cell free, and the caller is the only producer.
+        unsafe { slot.fill_exclusive(task) };
         // Release: pairs with `Segment::entry`.
         slot.entry.store(entry.0, Release);
         segment.note_push(position, position);
@@ -111,24 +118,25 @@ impl Tail<'_> {
 }
 
 /// What consumers write.
-struct FrontLine {
+struct ConsumerState {
     head: AtomicU64,
-    /// The tail, when a consumer last asked. Slots before it can be fetched without disturbing
-    /// anyone.
-    tail_seen: Counter,
+    /// The tail as of the last `refresh_cached_tail`. Producers have finished with the slots before
+    /// it, so consumers can prefetch those without slowing them.
+    cached_tail: Counter,
 }
 
 /// What producers write.
-struct Hints {
-    /// Every position before this one is written. A slow producer may move it back.
+struct ProducerHints {
+    /// Where the search for the tail starts. Every position before this one is written. It may lag,
+    /// and a slow producer may even move it back.
     tail: AtomicU64,
-    /// The cell after the last one that a search found.
+    /// Where `fill_any` starts to search: the cell after the last one that it found.
     next_free: Counter,
 }
 
 pub(super) struct Segment {
-    front: CachePadded<FrontLine>,
-    hints: CachePadded<Hints>,
+    front: CachePadded<ConsumerState>,
+    hints: CachePadded<ProducerHints>,
     slots: Box<[Slot]>,
 }
 
@@ -138,14 +146,17 @@ impl Segment {
         assert!(len.is_power_of_two());
         let mask = len as u64 - 1;
         let slots = (0..len as u64).map(|index| {
+            // Each slot starts with an entry from the lap before its first use, so it reads as
+            // unwritten.
             let first_use = FIRST_POSITION.wrapping_add(index.wrapping_sub(FIRST_POSITION) & mask);
             Slot::new(Entry::new(first_use.wrapping_sub(len as u64), 0, mask))
         });
-        let hints = Hints { tail: AtomicU64::new(FIRST_POSITION), next_free: Counter::new(0) };
+        let hints =
+            ProducerHints { tail: AtomicU64::new(FIRST_POSITION), next_free: Counter::new(0) };
         Self {
-            front: FrontLine {
+            front: ConsumerState {
                 head: AtomicU64::new(FIRST_POSITION),
-                tail_seen: Counter::new(FIRST_POSITION),
+                cached_tail: Counter::new(FIRST_POSITION),
             }
             .into(),
             hints: hints.into(),
@@ -170,7 +181,7 @@ impl Segment {
 
     #[inline]
     fn entry(&self, position: u64) -> Entry {
-        // Acquire: pairs with `append` and `fill_alone`, for the task in the cell and for every
+        // Acquire: pairs with `append` and `fill_exclusive`, for the task in the cell and for every
         // earlier entry.
         Entry(self.slot(position).entry.load(Acquire))
     }
@@ -187,13 +198,15 @@ impl Segment {
         }
     }
 
+    /// The first unwritten position, and the old entry in its slot.
     #[inline]
     fn tail(&self) -> (u64, Entry) {
         // Acquire: pairs with `note_push`, for every earlier entry.
         self.find_tail(self.hints.tail.load(Acquire))
     }
 
-    /// Replaces the old entry at the tail, which may have moved on. Returns the position.
+    /// Replaces the old entry at the tail with `new(position, old)`, and tries again further on if
+    /// another producer was first. Returns the position written, or the seal that prevented it.
     #[inline]
     fn append(
         &self,
@@ -213,7 +226,8 @@ impl Segment {
         }
     }
 
-    /// Puts the task in line, and returns its position.
+    /// Puts the task in the queue, and returns its position. On failure the task stays in the
+    /// offer.
     #[inline]
     pub(super) fn push(&self, task: &mut Offer) -> Result<u64, Blocked> {
         let tail @ (guess, _) = self.tail();
@@ -225,15 +239,16 @@ impl Segment {
                 Ok(position)
             }
             Err(seal) => {
-                // SAFETY: we filled the cell, and no entry has passed it on.
+                // SAFETY: we filled the cell, and no entry names it, so we still own it.
                 task.put_back(unsafe { self.slot(cell).empty() });
                 Err(Blocked::Sealed(seal))
             }
         }
     }
 
-    /// The tail of a segment that is only filled by `fill_alone`, if its slot is free. Each entry
-    /// then names its own cell, so a free cell means that the entry beside it has left the line.
+    /// The slot at the tail, if its cell is free. This is only for a segment that gets all its
+    /// tasks from `fill_exclusive`. Each entry then names its own slot's cell, so a free cell means
+    /// that the old entry in that slot has left the queue.
     #[inline(always)]
     pub(super) fn free_tail(&self) -> Option<Tail<'_>> {
         let position = self.hints.tail.load(Relaxed);
@@ -241,10 +256,12 @@ impl Segment {
         slot.is_free().then_some(Tail { segment: self, slot, position })
     }
 
-    pub(super) fn is_a_lap_long(&self) -> bool {
+    /// Whether the queue has as many entries as the segment has slots.
+    pub(super) fn holds_a_full_lap(&self) -> bool {
         self.hints.tail.load(Relaxed).wrapping_sub(self.front.head.load(Relaxed)) > self.mask()
     }
 
+    /// Moves the tail hint past `position`, and prefetches a slot for a later push.
     #[inline]
     fn note_push(&self, position: u64, cell: u64) {
         prefetch_for_write(self.slot(cell.wrapping_add(PREFETCH_DISTANCE)));
@@ -252,13 +269,14 @@ impl Segment {
         self.hints.tail.store(position.wrapping_add(1), Release);
     }
 
-    /// The `rank` that the next entry will have.
+    /// The `ordinal` that the next entry will have.
     #[inline]
-    pub(super) fn tail_rank(&self) -> u64 {
+    pub(super) fn tail_ordinal(&self) -> u64 {
         self.tail().0.wrapping_sub(FIRST_POSITION)
     }
 
-    /// Finds a cell for a task whose slot's own cell is in use.
+    /// Moves the task into any free cell, and returns that cell's index before masking. This is the
+    /// slow path, for when the cell at the tail is in use.
     #[inline(never)]
     fn fill_any(&self, task: &mut Offer) -> Result<u64, Blocked> {
         let first = self.hints.next_free.load(Relaxed);
@@ -268,10 +286,10 @@ impl Segment {
         Ok(cell)
     }
 
-    /// Ends the segment after its last task. Returns the seal that holds, which may be an earlier
-    /// one.
+    /// Ends the segment after its last task. Returns the seal in force: `seal`, unless the segment
+    /// already had one.
     pub(super) fn seal(&self, seal: Seal) -> Seal {
-        self.append(self.tail(), |_, old| old.sealed(seal)).err().unwrap_or(seal)
+        self.append(self.tail(), |_, old| old.with_seal(seal)).err().unwrap_or(seal)
     }
 
     #[inline]
@@ -282,13 +300,14 @@ impl Segment {
             match entry.compare_to(position, self.mask()) {
                 Equal => return Head::Task(Front { position, entry }),
                 Less => return Head::End(entry.seal()),
-                // The ring went round while we looked.
+                // A later lap has replaced the entry, so our copy of the head is out of date.
                 Greater => {}
             }
         }
     }
 
-    /// Like `head`, if that is a task at `position`. The two loads need not wait for each other.
+    /// The entry at the head, if the head is at `position` and has a task. It is faster than
+    /// `head`, because the processor can load the head and the entry at the same time.
     #[inline(always)]
     pub(super) fn head_at(&self, position: u64) -> Option<Front> {
         let entry = self.entry(position);
@@ -303,27 +322,28 @@ impl Segment {
         let next = position.wrapping_add(1);
         self.front.head.compare_exchange(position, next, Relaxed, Relaxed).ok()?;
         let ahead = position.wrapping_add(PREFETCH_DISTANCE);
-        if self.front.tail_seen.load(Relaxed).wrapping_sub(ahead) as i64 > 0 {
+        if self.front.cached_tail.load(Relaxed).wrapping_sub(ahead) as i64 > 0 {
             prefetch_for_write(self.slot(ahead));
         }
         Some(Popped(self.slot(entry.cell(self.mask()) as u64)))
     }
 
-    /// Lets pops fetch ahead, as far as the backlog reaches now.
+    /// Lets pops prefetch as far as the tail is now.
     pub(super) fn refresh_cached_tail(&self) {
-        let FrontLine { head, tail_seen } = &*self.front;
-        if (tail_seen.load(Relaxed).wrapping_sub(head.load(Relaxed)) as i64) < FAR_ENOUGH {
-            tail_seen.store(self.hints.tail.load(Relaxed), Relaxed);
+        let ConsumerState { head, cached_tail } = &*self.front;
+        if (cached_tail.load(Relaxed).wrapping_sub(head.load(Relaxed)) as i64) < ENOUGH_KNOWN_TASKS
+        {
+            cached_tail.store(self.hints.tail.load(Relaxed), Relaxed);
         }
     }
 
-    /// Flags the entry at `position`, if it is still there.
+    /// Marks the entry at `position` as a tombstone, unless a later lap has replaced it.
     pub(super) fn mark_tombstone(&self, position: u64) {
         let mark = |word| {
             let entry = Entry(word);
-            entry.compare_to(position, self.mask()).is_eq().then(|| entry.dead().0)
+            entry.compare_to(position, self.mask()).is_eq().then(|| entry.with_tombstone().0)
         };
-        // Release: whoever pops the entry as dead must find its task claimed.
+        // Release: pairs with `entry`, so that whoever pops the tombstone finds its task claimed.
         let _ = self.slot(position).entry.fetch_update(Release, Relaxed, mark);
     }
 }

@@ -1,7 +1,7 @@
 //! One cache line of the queue: an entry, and a cell for one task.
 //!
-//! The two are independent. An entry usually names the cell beside it, so that one line crosses
-//! from producer to worker, but it may name any cell of its segment.
+//! The two are independent. An entry usually names the cell in its own slot, so that only one cache
+//! line travels from producer to worker, but it may name any cell of its segment.
 
 #![allow(unsafe_code)]
 
@@ -15,7 +15,8 @@ use crate::task::{Offer, RawTask, Storage, VTable};
 #[repr(C, align(64))]
 pub(super) struct Slot {
     pub(super) entry: AtomicU64,
-    /// Null while the cell is free. Whoever sets it owns `storage`, and passes it on by an entry.
+    /// With `storage`, this is the cell. It is null while the cell is free. The thread that sets it
+    /// owns `storage`, and passes that to a consumer by publishing an entry that names the cell.
     vtable: AtomicPtr<VTable>,
     storage: UnsafeCell<Storage>,
 }
@@ -32,11 +33,12 @@ impl Slot {
         }
     }
 
-    /// Moves the task into the cell, which the caller then owns, unless the cell is in use.
+    /// Moves the task into the cell, which the caller then owns. Returns false, and leaves the task
+    /// in the offer, if the cell is in use.
     #[inline]
     pub(super) fn fill(&self, task: &mut Offer) -> bool {
         let vtable = ptr::from_ref(task.vtable()).cast_mut();
-        // The look spares a search the cost of a CAS for each cell that it passes.
+        // Loading first spares a search for a free cell one CAS for each used cell that it passes.
         let free = self.vtable.load(Relaxed).is_null()
             // Acquire: pairs with the store in `empty`.
             && self.vtable.compare_exchange(ptr::null_mut(), vtable, Acquire, Relaxed).is_ok();
@@ -59,9 +61,9 @@ impl Slot {
     ///
     /// The caller must have seen that the cell `is_free`, and nobody else may be filling it.
     #[inline(always)]
-    pub(super) unsafe fn fill_alone(&self, task: RawTask) {
+    pub(super) unsafe fn fill_exclusive(&self, task: RawTask) {
         self.vtable.store(ptr::from_ref(task.vtable()).cast_mut(), Relaxed);
-        // SAFETY: by the caller's promise, we are the owner.
+        // SAFETY: the cell is free and has no other producer, so we are the owner.
         self.storage.with_mut(|storage| unsafe { storage.write(task.into_storage()) });
     }
 
@@ -76,7 +78,7 @@ impl Slot {
         // SAFETY: `fill` left a static vtable and the job that it describes, which are now ours.
         let task =
             unsafe { RawTask::from_parts(&*vtable, self.storage.with_mut(|job| job.read())) };
-        // Release: our read of `storage` comes before the next `fill`.
+        // Release: pairs with `fill` and `is_free`, so our read comes before the next write.
         self.vtable.store(ptr::null_mut(), Release);
         task
     }

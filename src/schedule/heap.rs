@@ -7,14 +7,15 @@ use crate::wait::Moment;
 /// Wide nodes make a shallow tree, whose siblings share cache lines.
 const ARITY: usize = 4;
 
-/// Names one entry, and never another.
+/// Identifies one entry. Slots are reused but serial numbers are not, so the id of a removed entry
+/// never matches a later one.
 #[derive(Clone, Copy)]
 pub(super) struct TimerId {
     pub(super) slot: u32,
     pub(super) serial: u64,
 }
 
-/// The order is by time, and then by arrival.
+/// Nodes are ordered by due time, and then by order of insertion.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Node {
     due: Moment,
@@ -23,9 +24,12 @@ struct Node {
 }
 
 pub(super) struct Heap<T> {
+    /// The tree, in the usual array layout.
     nodes: Vec<Node>,
-    /// By slot. The positions stand apart, since they change whenever a node moves.
+    /// Indexed by slot. A value keeps its slot while its node moves.
     values: Vec<Option<T>>,
+    /// For each slot, the index of its node in `nodes`. These are stored apart from the values,
+    /// since they change whenever a node moves.
     positions: Vec<u32>,
     free_slots: Vec<u32>,
     next_serial: u64,
@@ -46,7 +50,7 @@ impl<T> Heap<T> {
         self.nodes.first().map(|node| node.due)
     }
 
-    /// The caller keeps the length below `u32::MAX`.
+    /// The caller must keep the number of entries below `u32::MAX`.
     pub(super) fn insert(&mut self, due: Moment, value: T) -> TimerId {
         let slot = self.free_slots.pop().unwrap_or_else(|| {
             self.values.push(None);
@@ -57,17 +61,19 @@ impl<T> Heap<T> {
         let node = Node { due, serial: self.next_serial, slot };
         self.next_serial += 1;
         self.nodes.push(node);
-        self.settle(self.nodes.len() - 1, node);
+        self.sift(self.nodes.len() - 1, node);
         TimerId { slot, serial: node.serial }
     }
 
+    /// Removes the entry that is due first, even if its time has not come.
     pub(super) fn pop(&mut self) -> Option<T> {
         self.remove_at(0)
     }
 
-    pub(super) fn remove(&mut self, ticket: TimerId) -> Option<T> {
-        let position = *self.positions.get(ticket.slot as usize)? as usize;
-        self.nodes.get(position).filter(|node| node.serial == ticket.serial)?;
+    /// Returns `None` if the entry has already been removed.
+    pub(super) fn remove(&mut self, timer: TimerId) -> Option<T> {
+        let position = *self.positions.get(timer.slot as usize)? as usize;
+        self.nodes.get(position).filter(|node| node.serial == timer.serial)?;
         self.remove_at(position)
     }
 
@@ -79,28 +85,28 @@ impl<T> Heap<T> {
         self.nodes.clear();
         for node in kept {
             self.nodes.push(node);
-            self.settle(self.nodes.len() - 1, node);
+            self.sift(self.nodes.len() - 1, node);
         }
         gone.sort_unstable();
-        gone.into_iter().filter_map(|node| self.vacate(node.slot)).collect()
+        gone.into_iter().filter_map(|node| self.free_slot(node.slot)).collect()
     }
 
     fn remove_at(&mut self, position: usize) -> Option<T> {
         let removed = *self.nodes.get(position)?;
         let last = self.nodes.pop()?;
         if position < self.nodes.len() {
-            self.settle(position, last);
+            self.sift(position, last);
         }
-        self.vacate(removed.slot)
+        self.free_slot(removed.slot)
     }
 
-    fn vacate(&mut self, slot: u32) -> Option<T> {
+    fn free_slot(&mut self, slot: u32) -> Option<T> {
         self.free_slots.push(slot);
         self.values[slot as usize].take()
     }
 
     /// Moves the hole at `position` up or down to where `node` belongs, and fills it.
-    fn settle(&mut self, mut position: usize, node: Node) {
+    fn sift(&mut self, mut position: usize, node: Node) {
         loop {
             let parent = position.checked_sub(1).map(|before| before / ARITY);
             let least_child = || {
@@ -122,5 +128,45 @@ impl<T> Heap<T> {
     fn put(&mut self, position: usize, node: Node) {
         self.nodes[position] = node;
         self.positions[node.slot as usize] = position as u32;
+    }
+}
+
+#[cfg(all(test, not(feature = "test-facade")))]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::time::Duration;
+
+    use super::Heap;
+    use crate::wait::Moment;
+
+    #[test]
+    fn the_heap_behaves_like_an_ordered_set() {
+        for seed in 0..100 {
+            let (mut random, start) = (fastrand::Rng::with_seed(seed), Moment::now());
+            let (mut heap, mut model, mut timers) = (Heap::new(), BTreeSet::new(), Vec::new());
+            for id in 0..3000 {
+                let due = start.plus(Duration::from_nanos(random.u64(..100)));
+                match random.u32(..1000) {
+                    0 => {
+                        let later = model.split_off(&(due, 0));
+                        assert!(
+                            heap.extract(|at, _| at >= due).into_iter().eq(later),
+                            "seed {seed}"
+                        );
+                    }
+                    1..200 => assert_eq!(heap.pop(), model.pop_first(), "seed {seed}"),
+                    // Most of these ids are stale, and newer entries have reused their slots.
+                    200..500 if !timers.is_empty() => {
+                        let (timer, entry) = timers[random.usize(..timers.len())];
+                        assert_eq!(heap.remove(timer), model.take(&entry), "seed {seed}");
+                    }
+                    _ => {
+                        timers.push((heap.insert(due, (due, id)), (due, id)));
+                        model.insert((due, id));
+                    }
+                }
+                assert_eq!(heap.first_due(), model.first().map(|&(due, _)| due), "seed {seed}");
+            }
+        }
     }
 }

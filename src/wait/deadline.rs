@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::sync::{Instant, epoch, thread};
 
-/// The time since a start, as of the last look at the clock. Reading it costs nothing.
+/// The time since a start, as of the last `update`. Only `update` reads the clock, so `reading`
+/// costs nothing.
 pub(crate) struct Stopwatch {
     start: Instant,
     reading: Duration,
@@ -30,6 +31,7 @@ impl Stopwatch {
     }
 }
 
+/// When a wait gives up. A limit too long for an `Instant` becomes `Never`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Deadline {
     At(Instant),
@@ -45,7 +47,7 @@ impl Deadline {
         matches!(self, Self::At(end) if end <= Instant::now())
     }
 
-    /// Parks the thread until this deadline at the latest.
+    /// Parks the thread until this deadline at the latest. It may return earlier for no reason.
     pub(super) fn park(self) {
         match self {
             Self::At(end) => thread::park_timeout(end.saturating_duration_since(Instant::now())),
@@ -54,7 +56,8 @@ impl Deadline {
     }
 }
 
-/// A point in time in 8 bytes. Past the range of those, about 584 years, it is never.
+/// A point in time in 8 bytes: the nanoseconds since `epoch`. Anything beyond their range, about
+/// 584 years, becomes `NEVER`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(u64);
 
@@ -77,11 +80,12 @@ impl Moment {
         Self(self.0.saturating_add(length.as_nanos().try_into().unwrap_or(u64::MAX)))
     }
 
-    /// Zero if `earlier` is not.
+    /// The time from `earlier` to this moment, or zero if `earlier` is in fact later.
     pub(crate) fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
+    /// Whether this moment is now or in the past.
     pub(crate) fn has_come(self) -> bool {
         self <= Self::now()
     }

@@ -1,8 +1,9 @@
 //! Any number of waiters, which can be counted and woken without a lock.
 //!
-//! A waiter sets its bit, fences, and looks at its condition once more. A waker changes the
-//! condition, fences, and reads the bits. Of two `SeqCst` fences one comes first, so the waiter
-//! sees the change or the waker sees the bit. Whoever clears the bit of a waiter wakes it.
+//! Each waiter holds a slot, which has a bit that says it is asleep. A waiter sets its bit, fences,
+//! and checks its condition once more. A waker changes the condition, fences, and reads the bits.
+//! Of two `SeqCst` fences one comes first, so the waiter sees the change or the waker sees the bit.
+//! A waker that clears a waiter's bit must wake that waiter.
 
 use std::future::poll_fn;
 use std::iter::successors;
@@ -12,15 +13,20 @@ use super::{Deadline, WakerCell};
 use crate::once_box::OnceBox;
 use crate::sync::{AtomicU64, Counter, fence, fence_after_rmw, scaled};
 
-const SEATS_PER_BLOCK: usize = scaled(64, 2);
+const SLOTS_PER_BLOCK: usize = scaled(64, 2);
 
-// The alignment keeps the words that every submit reads clear of their owner's other fields.
+/// A group of waiter slots. The list adds a block when all its slots are claimed.
+///
+/// Every submit reads `asleep` and `next`. The alignment keeps them off the cache lines of the
+/// other fields of the struct that contains the list.
 #[repr(C, align(128))]
 struct Block {
+    /// One bit for each slot whose holder is asleep, or about to be.
     asleep: AtomicU64,
     next: OnceBox<Block>,
-    leased: AtomicU64,
-    wakers: [WakerCell; SEATS_PER_BLOCK],
+    /// One bit for each slot that has a holder.
+    claimed: AtomicU64,
+    wakers: [WakerCell; SLOTS_PER_BLOCK],
 }
 
 impl Block {
@@ -28,21 +34,21 @@ impl Block {
         Self {
             asleep: AtomicU64::new(0),
             next: OnceBox::new(),
-            leased: AtomicU64::new(0),
+            claimed: AtomicU64::new(0),
             wakers: std::array::from_fn(|_| WakerCell::new()),
         }
     }
 
-    /// Wakes the lowest sleeper among `candidates`, and returns its place in the block.
+    /// Wakes the lowest sleeper whose bit is in `candidates`, and returns its index in the block.
     fn wake_lowest(&self, candidates: u64) -> Option<usize> {
         let mut asleep = self.asleep.load(Relaxed) & candidates;
         while asleep != 0 {
-            let place = asleep.trailing_zeros() as usize;
-            // Release: shows the sleeper the reason for the wake.
-            let before = self.asleep.fetch_and(!(1 << place), Release);
-            if before & (1 << place) != 0 {
-                self.wakers[place].wake();
-                return Some(place);
+            let index = asleep.trailing_zeros() as usize;
+            // Release: pairs with `is_woken` and `withdraw`, so the sleeper sees why it was woken.
+            let before = self.asleep.fetch_and(!(1 << index), Release);
+            if before & (1 << index) != 0 {
+                self.wakers[index].wake();
+                return Some(index);
             }
             asleep = before & candidates;
         }
@@ -50,16 +56,16 @@ impl Block {
     }
 }
 
-/// The methods that read or wake sleepers must follow a `SeqCst` fence.
+/// A set of waiters. Before it counts or wakes sleepers, a caller must issue a `SeqCst` fence.
 pub(crate) struct WaitList {
     first: Block,
-    /// The seat at which `wake_in_turn` starts to look.
-    turn: Counter,
+    /// The slot at which `wake_in_turn` starts to search.
+    next_to_wake: Counter,
 }
 
 impl WaitList {
     pub(crate) fn new() -> Self {
-        Self { first: Block::new(), turn: Counter::new(0) }
+        Self { first: Block::new(), next_to_wake: Counter::new(0) }
     }
 
     #[inline]
@@ -67,20 +73,21 @@ impl WaitList {
         successors(Some(&self.first), |block| block.next.get())
     }
 
-    /// Leases the lowest free seat.
+    /// Claims the lowest free slot, and adds a block if there is none.
     pub(crate) fn claim_slot(&self) -> WaiterSlot<'_> {
         let (mut block, mut base) = (&self.first, 0);
         loop {
-            let lowest_free = |leased: u64| leased.trailing_ones() as usize;
-            let lease = |leased| {
-                (lowest_free(leased) < SEATS_PER_BLOCK).then(|| leased | 1 << lowest_free(leased))
+            let lowest_free = |claimed: u64| claimed.trailing_ones() as usize;
+            let claim = |claimed| {
+                (lowest_free(claimed) < SLOTS_PER_BLOCK)
+                    .then(|| claimed | 1 << lowest_free(claimed))
             };
-            // Acquire: pairs with the last tenant's `drop`.
-            if let Ok(before) = block.leased.fetch_update(Acquire, Relaxed, lease) {
+            // Acquire: pairs with the previous holder's `drop`.
+            if let Ok(before) = block.claimed.fetch_update(Acquire, Relaxed, claim) {
                 return WaiterSlot { block, index: base + lowest_free(before) };
             }
             block = block.next.get_or_init(Block::new);
-            base += SEATS_PER_BLOCK;
+            base += SLOTS_PER_BLOCK;
         }
     }
 
@@ -95,26 +102,26 @@ impl WaitList {
         self.blocks().map(|block| block.asleep.load(Relaxed).count_ones() as usize).sum()
     }
 
-    /// Wakes the sleeper in the lowest seat, so that those in high seats sleep on undisturbed.
+    /// Wakes the sleeper in the lowest slot, so that those in high slots stay asleep.
     pub(crate) fn wake_lowest(&self) {
         self.wake_from(0);
     }
 
-    /// Wakes one sleeper, going round the seats so that none is passed over for ever.
+    /// Wakes one sleeper, in round-robin order of slots, so that none is passed over for ever.
     #[cold]
     pub(crate) fn wake_in_turn(&self) {
-        let turn = self.turn.load(Relaxed) as usize;
-        if let Some(woken) = self.wake_from(turn).or_else(|| self.wake_from(0)) {
-            self.turn.store(woken as u64 + 1, Relaxed);
+        let next_to_wake = self.next_to_wake.load(Relaxed) as usize;
+        if let Some(woken) = self.wake_from(next_to_wake).or_else(|| self.wake_from(0)) {
+            self.next_to_wake.store(woken as u64 + 1, Relaxed);
         }
     }
 
     pub(crate) fn wake_all(&self) {
         for block in self.blocks() {
-            // One pass only: a waiter may be back before we have finished.
+            // Each slot is woken at most once, since its waiter may sleep again before we finish.
             let mut left = block.asleep.load(Relaxed);
-            while let Some(place) = (left != 0).then(|| block.wake_lowest(left)).flatten() {
-                left &= !(1 << place);
+            while let Some(index) = (left != 0).then(|| block.wake_lowest(left)).flatten() {
+                left &= !(1 << index);
             }
         }
     }
@@ -126,31 +133,33 @@ impl WaitList {
         self.wake_all();
     }
 
-    fn wake_from(&self, first_seat: usize) -> Option<usize> {
-        let bases = (0..).step_by(SEATS_PER_BLOCK);
-        self.blocks().zip(bases).skip(first_seat / SEATS_PER_BLOCK).find_map(|(block, base)| {
-            let candidates = u64::MAX << first_seat.saturating_sub(base);
+    /// Wakes the lowest sleeper from `first_slot` on, and returns the index of its slot.
+    fn wake_from(&self, first_slot: usize) -> Option<usize> {
+        let bases = (0..).step_by(SLOTS_PER_BLOCK);
+        self.blocks().zip(bases).skip(first_slot / SLOTS_PER_BLOCK).find_map(|(block, base)| {
+            let candidates = u64::MAX << first_slot.saturating_sub(base);
             Some(base + block.wake_lowest(candidates)?)
         })
     }
 
-    /// Blocks until `done` or the deadline. Whoever makes `done` true must call `wake_all`.
+    /// Blocks until `done`, and returns true, or until the deadline, and returns false. Whoever
+    /// makes `done` true must then fence and call `wake_all`.
     pub(crate) fn block_until(&self, deadline: Deadline, done: impl Fn() -> bool) -> bool {
-        let mut seat = None;
+        let mut slot = None;
         while !done() {
             if deadline.has_passed() {
                 return false;
             }
-            seat.get_or_insert_with(|| self.claim_slot()).sleep(deadline, &done);
+            slot.get_or_insert_with(|| self.claim_slot()).sleep(deadline, &done);
         }
         true
     }
 
     /// The async form of `block_until`.
     pub(crate) async fn until(&self, done: impl Fn() -> bool) {
-        let seat = self.claim_slot();
+        let slot = self.claim_slot();
         while !done() {
-            seat.sleep_async(&done).await;
+            slot.sleep_async(&done).await;
         }
     }
 }
@@ -165,7 +174,7 @@ impl Drop for WaitList {
     }
 }
 
-/// One waiter's place in a [`WaitList`].
+/// One waiter's slot in a [`WaitList`]. Dropping it frees the slot.
 pub(crate) struct WaiterSlot<'list> {
     block: &'list Block,
     index: usize,
@@ -176,16 +185,18 @@ impl WaiterSlot<'_> {
         self.index
     }
 
-    /// Sleeps until woken or the deadline, unless `ready`. Returns whether a waker chose this seat.
+    /// Sleeps until woken or until the deadline, unless `ready` returns true first. Returns true if
+    /// a waker chose this slot.
     ///
-    /// `ready` must only look. The caller acts afterwards, and so honours any wake that it got.
+    /// `ready` must only check the condition, not act on it. A waker may choose this slot while
+    /// `ready` runs. The caller acts after the return, so that such a wake-up is not wasted.
     pub(crate) fn sleep(&self, deadline: Deadline, ready: impl FnOnce() -> bool) -> bool {
         self.announce();
         (!ready() && self.waker().block_until(deadline, || self.is_woken())) || !self.withdraw()
     }
 
-    /// The async form of `sleep`. It can be dropped, or left unpolled, with a wake that it has not
-    /// honoured, so nobody else may depend on that wake.
+    /// The async form of `sleep`. The future may be woken and then dropped, or never polled again,
+    /// so no other waiter may depend on it to act on a wake-up.
     pub(crate) async fn sleep_async(&self, ready: impl FnOnce() -> bool) {
         self.announce();
         if !ready() {
@@ -195,25 +206,28 @@ impl WaiterSlot<'_> {
     }
 
     fn bit(&self) -> u64 {
-        1 << (self.index % SEATS_PER_BLOCK)
+        1 << (self.index % SLOTS_PER_BLOCK)
     }
 
     fn waker(&self) -> &WakerCell {
-        &self.block.wakers[self.index % SEATS_PER_BLOCK]
+        &self.block.wakers[self.index % SLOTS_PER_BLOCK]
     }
 
+    /// Sets our `asleep` bit, so that wakers can choose this slot.
     fn announce(&self) {
         self.block.asleep.fetch_or(self.bit(), Relaxed);
         // Pairs with the fence that a waker issues before it reads the bits.
         fence_after_rmw();
     }
 
+    /// Whether our `asleep` bit is clear. After `announce`, that means that a waker chose this
+    /// slot.
     fn is_woken(&self) -> bool {
         // Acquire: pairs with `wake_lowest`.
         self.block.asleep.load(Acquire) & self.bit() == 0
     }
 
-    /// Returns false if a waker cleared the bit first.
+    /// Clears our `asleep` bit. Returns false if a waker cleared it first.
     fn withdraw(&self) -> bool {
         // Acquire: pairs with `wake_lowest`.
         self.block.asleep.fetch_and(!self.bit(), Acquire) & self.bit() != 0
@@ -227,7 +241,7 @@ impl Drop for WaiterSlot<'_> {
             self.withdraw();
             self.waker().clear();
         }
-        // Release: orders our use of the seat before the next tenant's.
-        self.block.leased.fetch_and(!self.bit(), Release);
+        // Release: pairs with `claim_slot`, so our use of the slot comes before the next holder's.
+        self.block.claimed.fetch_and(!self.bit(), Release);
     }
 }

@@ -1,4 +1,26 @@
-//! Ways to wait, none of which makes the waking side take a lock.
+//! Ways for a thread or a future to wait, none of which makes the waking side take a lock.
+//!
+//! Nothing here knows about tasks or pools. The caller supplies the condition, as a closure.
+//!
+//! # Layers
+//!
+//! | file | types | job | builds on |
+//! |---|---|---|---|
+//! | `list` | `WaitList`, `WaiterSlot` | any number of sleeping waiters | `waker` |
+//! | `waker` | `WakerCell` | one sleeping waiter | `deadline` |
+//! | `spin` | `Spinner`, `Backoff` | short waits without sleeping | `deadline` |
+//! | `deadline` | `Deadline`, `Moment`, `Stopwatch` | time that never overflows | |
+//!
+//! # Who may touch what
+//!
+//! - A `WakerCell` serves one waiter at a time. Any thread may wake it, after making the waiter's
+//!   condition true.
+//! - A waiter on a `WaitList` claims a `WaiterSlot`, and holds it until it drops it. Only the
+//!   holder sets the slot's `asleep` bit and registers in the slot's `WakerCell`. The holder or any
+//!   waker may clear the bit.
+//! - Any thread may count or wake the sleepers of a `WaitList`. It must issue a `SeqCst` fence
+//!   between changing the condition and doing so, or a wake-up can be lost. `list` explains why.
+//! - The types of `spin` and `deadline` are plain values, which threads do not share.
 
 mod deadline;
 mod list;

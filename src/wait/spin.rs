@@ -1,4 +1,4 @@
-//! Short waits that stay out of the kernel's sleep queues.
+//! Short waits that spin or yield, and never put the thread to sleep.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::Stopwatch;
 use crate::sync::{IS_MODEL, spin_loop, thread, thread_local};
 
-/// Looks between two readings of the clock, which costs more than a look.
-const LOOKS_PER_ROUND: usize = 16;
-/// How long a thread spins before it offers its CPU to others. A yield blinds it for about 1 µs.
+/// How often the condition is checked between two readings of the clock, which cost more.
+const CHECKS_PER_CLOCK_READ: usize = 16;
+/// How long a thread spins before it offers its CPU to others. A yield takes about 1 µs, during
+/// which the thread cannot check its condition.
 const YIELD_EVERY: Duration = Duration::from_micros(25);
-/// A yield that takes this long let another thread run, and that one soon gave the CPU back.
+/// If a yield takes this long, another thread ran on this CPU and soon gave it back.
 const SHARED_CPU_YIELD: Range<Duration> = Duration::from_micros(2)..Duration::from_millis(1);
 
 thread_local! {
@@ -19,10 +20,10 @@ thread_local! {
     static CPU_IS_SHARED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Waits by looking again and again.
+/// Waits by checking a condition again and again.
 ///
-/// Spinning helps only while the awaited thread runs on another CPU. So a thread that finds its
-/// own CPU in demand yields between looks, until a yield comes straight back.
+/// Spinning helps only while the awaited thread runs on another CPU. So a thread that finds its own
+/// CPU in demand yields between checks, until a yield returns at once.
 #[derive(Clone, Copy)]
 pub(crate) struct Spinner {
     one_cpu: bool,
@@ -35,13 +36,15 @@ impl Spinner {
         Self { one_cpu: count == 1, probes: true }
     }
 
-    /// A yield to a thread that does not yield back costs milliseconds. A waiter that can sleep
-    /// instead is woken on a free CPU, so it should not probe without cause.
+    /// Sets whether the spinner yields now and then, to find out if its CPU is in demand.
+    ///
+    /// A yield to a thread that does not yield back costs milliseconds. A waiter that sleeps
+    /// instead is woken on a free CPU, so one that can sleep should not probe without cause.
     pub(crate) fn probing(self, probes: bool) -> Self {
         Self { probes, ..self }
     }
 
-    /// Whether the thread had better yield than spin.
+    /// Whether other threads seem to need this CPU, so that yielding is better than spinning.
     pub(crate) fn cpu_is_contended(self) -> bool {
         self.one_cpu || CPU_IS_SHARED.with(Cell::get)
     }
@@ -54,19 +57,19 @@ impl Spinner {
         limit: Duration,
         ready: impl Fn() -> bool,
     ) -> bool {
-        // A look changes nothing, so a model learns nothing from repeating it.
+        // A check changes nothing, so repeating it would show a model checker nothing new.
         let limit = if IS_MODEL { Duration::ZERO } else { limit };
         let mut next_yield = YIELD_EVERY;
         while watch.reading() < limit {
             if self.cpu_is_contended() || self.probes && watch.reading() >= next_yield {
-                Self::give_way(watch);
+                Self::yield_and_measure(watch);
                 next_yield = watch.reading() + YIELD_EVERY;
                 if ready() {
                     return true;
                 }
                 continue;
             }
-            for _ in 0..LOOKS_PER_ROUND {
+            for _ in 0..CHECKS_PER_CLOCK_READ {
                 if ready() {
                     return true;
                 }
@@ -77,12 +80,14 @@ impl Spinner {
         false
     }
 
-    /// Lets other threads get ahead: by a yield if they need this CPU, or else by a pause.
+    /// Lets other threads get ahead: yields if they need this CPU, and otherwise spins for
+    /// `length`.
     pub(crate) fn pause(self, length: Duration) {
         self.until(&mut Stopwatch::start(), length, || self.cpu_is_contended());
     }
 
-    fn give_way(watch: &mut Stopwatch) {
+    /// Yields, and judges from how long that took whether this CPU is shared.
+    fn yield_and_measure(watch: &mut Stopwatch) {
         let before = watch.reading();
         thread::yield_now();
         watch.update();
@@ -97,26 +102,23 @@ pub(crate) struct Backoff {
 }
 
 impl Backoff {
-    const MOST_PAUSES: usize = 256;
+    const MAX_PAUSES: usize = 256;
 
     #[inline]
     pub(crate) fn starting_at(pauses: usize) -> Self {
         Self { pauses: if IS_MODEL { 0 } else { pauses } }
     }
 
-    /// A model neither pauses nor asks for how long.
+    /// Lengthens the next pause to `pauses()` spins, up to the maximum. Under a model checker there
+    /// are no pauses, and the closure is not called.
     pub(crate) fn at_least(self, pauses: impl FnOnce() -> usize) -> Self {
-        if IS_MODEL {
-            self
-        } else {
-            Self { pauses: pauses().clamp(self.pauses, Self::MOST_PAUSES) }
-        }
+        if IS_MODEL { self } else { Self { pauses: pauses().clamp(self.pauses, Self::MAX_PAUSES) } }
     }
 
-    /// Returns the next, longer one.
+    /// Spins, and returns a backoff that is twice as long, up to the maximum.
     #[inline]
     pub(crate) fn pause(self) -> Self {
         (0..self.pauses).for_each(|_| spin_loop());
-        Self { pauses: Self::MOST_PAUSES.min(2 * self.pauses) }
+        Self { pauses: Self::MAX_PAUSES.min(2 * self.pauses) }
     }
 }

@@ -1,4 +1,4 @@
-//! The queue. Its first segment has two slots here, so three tasks wrap it or grow it.
+//! Models of `Ring`. Its first segment has two slots here, so three tasks wrap it or grow it.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ fn ring() -> Arc<Ring> {
     Arc::new(Ring::with_room_for(0))
 }
 
+/// Returns where the task waits, or `None` if the ring is closed.
 fn push(ring: &Ring, job: impl Job) -> Option<Location> {
     let mut offer = Offer::new(RawTask::new(job));
     assert_eq!(ring.push(&mut offer, 0), offer.location.is_some());
@@ -20,6 +21,7 @@ fn run_one(ring: &Ring) -> Result<(), NoTask> {
     ring.pop().map(|popped| _ = popped.into_task().run())
 }
 
+/// Runs tasks until a pop fails, and returns why it failed.
 fn drain(ring: &Ring) -> NoTask {
     loop {
         if let Err(end) = run_one(ring) {
@@ -38,7 +40,7 @@ fn producer<const N: usize>(
 }
 
 #[test]
-fn a_task_crosses_with_its_submitters_writes() {
+fn a_task_sees_its_submitters_writes() {
     exhaustively(|| {
         let (ring, probe) = (ring(), Probe::new());
         let consumer = ring.clone();
@@ -147,7 +149,7 @@ fn two_producers_race_to_grow_beside_a_consumer() {
 }
 
 #[test]
-fn a_close_catches_a_ring_that_is_growing() {
+fn a_close_takes_effect_on_a_ring_that_is_growing() {
     with_preemptions(5, || {
         let (ring, log) = (ring(), Log::default());
         (1..=2).for_each(|id| assert!(push(&ring, log.task(id)).is_some()));
@@ -161,17 +163,17 @@ fn a_close_catches_a_ring_that_is_growing() {
 }
 
 #[test]
-fn of_two_threads_that_mark_neighbours_dead_one_sweeps_both() {
+fn of_two_threads_that_mark_neighbouring_tombstones_one_sees_both() {
     with_preemptions(4, || {
         let ring = ring();
         let [first, second] = [(); 2].map(|()| push(&ring, || ()).unwrap());
-        let mark_and_sweep = |ring: &Ring, location| {
+        let mark_and_reap = |ring: &Ring, location| {
             ring.mark_tombstone(location);
             while ring.pop_tombstone().is_some() {}
         };
         let other = ring.clone();
-        let other = spawn(move || mark_and_sweep(&other, first));
-        mark_and_sweep(&ring, second);
+        let other = spawn(move || mark_and_reap(&other, first));
+        mark_and_reap(&ring, second);
         other.join().unwrap();
         assert_eq!(run_one(&ring), Err(NoTask::Empty));
     });

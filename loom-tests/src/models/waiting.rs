@@ -1,4 +1,5 @@
-//! Sleep and wake. A block has two seats here, so a third waiter adds a block.
+//! Models of sleeping and waking. A block of a `WaitList` has two waiter slots here, so a third
+//! waiter adds a block.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -82,7 +83,7 @@ fn a_future_sees_the_event_or_is_woken() {
     with_preemptions(4, || {
         let event = Event::new();
         let waker = event.clone();
-        // The first wake is for nothing, and may be late.
+        // The first wake-up is spurious, and may arrive late.
         spawn(move || {
             waker.list.wake_all();
             waker.happen()
@@ -105,7 +106,7 @@ fn sleepers_in_a_block_that_is_being_added_are_woken() {
 }
 
 #[test]
-fn a_wake_that_races_a_time_out_or_a_last_look_is_received_with_its_reason() {
+fn a_wake_that_races_a_time_out_or_the_final_check_shows_the_wakers_writes() {
     for ready in [false, true] {
         let ever_woken = Log::default();
         let woken = ever_woken.clone();
@@ -117,8 +118,8 @@ fn a_wake_that_races_a_time_out_or_a_last_look_is_received_with_its_reason() {
                 waker.wake_lowest();
             });
             thread::time_out_from_now_on();
-            let seat = list.claim_slot();
-            if seat.sleep(Deadline::after(Duration::from_secs(1)), || ready) {
+            let slot = list.claim_slot();
+            if slot.sleep(Deadline::after(Duration::from_secs(1)), || ready) {
                 woken.push(reason.get() as u32);
             }
             assert_eq!(list.sleepers(), 0);
