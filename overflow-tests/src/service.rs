@@ -1,4 +1,4 @@
-//! A service for the tests to start, starve and kill.
+//! A program that sends and runs jobs, for the tests to start, deprive of disk space, and kill.
 //!
 //! `service VERSION SENDS STORE [QUEUE]` sends that many jobs, and shuts down when its input ends.
 //! It prints a line for each job that was `stored`, went to the `pool`, was `refused`, `ran`, or

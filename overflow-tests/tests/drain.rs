@@ -1,4 +1,5 @@
-//! The memory that it takes to drain a store. It has a process to itself, to count every thread.
+//! Measures the memory that it takes to drain a store. This test has a process to itself, because
+//! it counts the allocations of every thread.
 
 #[path = "../../tests/support/counting.rs"]
 mod counting;
@@ -16,9 +17,9 @@ use ctlpool::overflow::{FileStore, Record, Store};
 fn peak_of_draining(count: u64) -> isize {
     let folder = tempfile::tempdir().unwrap();
     let store = FileStore::open(folder.path().join("jobs.redb")).unwrap();
-    let group =
+    let batch =
         vec![Record::new(0.into(), format!("{:?}", "x".repeat(254)).into_bytes().into()); 1000];
-    (0..count / 1000).for_each(|_| assert!(store.put(&group).iter().all(Result::is_ok)));
+    (0..count / 1000).for_each(|_| assert!(store.put(&batch).iter().all(Result::is_ok)));
 
     let (pool, peak) = (ThreadPool::fixed(2).unwrap(), Arc::new(AtomicIsize::new(0)));
     let seen = peak.clone();

@@ -1,17 +1,16 @@
-//! A layer's settings.
+//! The builder, which checks the settings of a layer and starts it.
 
 use std::fmt;
 use std::time::Duration;
 
+use super::backoff::ExponentialBackoff;
 use super::codec::{LARGEST_JOB, Storable};
-use super::layer::{Attempt, HandlerResult, Layer, Settings};
-use super::outbox::Load;
 use super::owner::Overflow;
-use super::pause::Doubling;
+use super::state::{Attempt, BufferSize, HandlerResult, Layer, LayerSettings};
 use super::store::Store;
 use crate::pool::{BuildError, PoolHandle, require};
 
-/// RabbitMQ 3 takes no expiry beyond 49 days.
+/// The cap on any back-off. RabbitMQ 3 does not accept a message expiry beyond 49 days.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 /// The settings of an [`Overflow`], from [`PoolHandle::overflow_to`].
@@ -19,16 +18,20 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 pub struct OverflowBuilder {
     pool: PoolHandle,
     store: Box<dyn Store>,
-    settings: Settings,
+    settings: LayerSettings,
 }
 
 impl PoolHandle {
-    /// Starts on a [layer](crate::overflow) whose jobs go to `store` when this pool is full.
+    /// Returns a builder for a [layer](crate::overflow) whose jobs go to `store` when this pool is
+    /// full.
     pub fn overflow_to(&self, store: impl Store) -> OverflowBuilder {
-        let settings = Settings {
+        let settings = LayerSettings {
             attempts: 8,
-            backoff: Doubling { first: Duration::from_secs(1), longest: Duration::from_secs(60) },
-            buffer: Load { jobs: 16_384, bytes: 64 << 20 },
+            backoff: ExponentialBackoff {
+                first: Duration::from_secs(1),
+                longest: Duration::from_secs(60),
+            },
+            buffer: BufferSize { jobs: 16_384, bytes: 64 << 20 },
             max_job_bytes: 1 << 20,
             send_timeout: Duration::from_secs(10),
             store_first: false,
@@ -38,7 +41,7 @@ impl PoolHandle {
 }
 
 impl OverflowBuilder {
-    /// How often a job is tried before it becomes a dead letter. Default: 8.
+    /// How many times a job is tried before it becomes a dead letter. Default: 8.
     pub fn attempts(mut self, count: u32) -> Self {
         self.settings.attempts = count;
         self
@@ -47,20 +50,20 @@ impl OverflowBuilder {
     /// The wait after a job's first failure, which doubles with each further one, up to `longest`
     /// and never past 30 days. Default: from a second to a minute.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.settings.backoff = Doubling { first, longest: longest.min(LONGEST_BACKOFF) };
+        self.settings.backoff = ExponentialBackoff { first, longest: longest.min(LONGEST_BACKOFF) };
         self
     }
 
-    /// The buffer in front of the store is full once this many `jobs`, or `bytes` of JSON, wait to
-    /// be confirmed. Default: 16,384 jobs and 64 MiB.
+    /// Limits the buffer in which jobs wait until the store has confirmed them. It is full once it
+    /// holds this many `jobs`, or this many `bytes` of JSON. Default: 16,384 jobs and 64 MiB.
     pub fn buffer(mut self, jobs: usize, bytes: usize) -> Self {
-        self.settings.buffer = Load { jobs, bytes };
+        self.settings.buffer = BufferSize { jobs, bytes };
         self
     }
 
     /// The longest JSON that a send will store. Default: 1 MiB; at most 16 MiB.
     ///
-    /// A job that finds room in the pool is not encoded, and so not measured.
+    /// A job that finds room in the pool is not encoded, so this limit does not apply to it.
     pub fn max_job_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_job_bytes = bytes;
         self
@@ -79,10 +82,10 @@ impl OverflowBuilder {
         self
     }
 
-    /// Starts the layer, and with it the jobs that are in the store already.
+    /// Starts the layer. Jobs that are in the store already begin to run.
     ///
-    /// `handler` runs each job on a worker of the pool. If it holds a handle to its own layer, the
-    /// two are never freed.
+    /// `handler` runs each job on a worker of the pool. If it holds a handle to its own layer, that
+    /// is a reference cycle, and neither is ever freed.
     ///
     /// # Errors
     ///
@@ -91,7 +94,7 @@ impl OverflowBuilder {
         self,
         handler: impl Fn(&J, Attempt) -> HandlerResult + Send + Sync + 'static,
     ) -> Result<Overflow<J>, BuildError> {
-        let Settings { attempts, backoff, buffer, max_job_bytes, .. } = self.settings;
+        let LayerSettings { attempts, backoff, buffer, max_job_bytes, .. } = self.settings;
         require(attempts > 0, "attempts", format_args!("a job needs an attempt; use 1 or more"))?;
         require(
             backoff.first.min(LONGEST_BACKOFF) <= backoff.longest,

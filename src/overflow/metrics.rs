@@ -1,17 +1,17 @@
-//! The layer's figures and limits, for a pool that has metrics.
+//! Publishes the layer's statistics and limits, if its pool has metrics turned on.
 
 use std::io;
 
 use super::codec::Storable;
-use super::handle::OverflowHandle;
-use super::outbox::Stage;
+use super::send::OverflowHandle;
+use super::state::OutboxStage;
 use crate::observe::{Life, Reading, Sample};
 
 impl<J: Storable> OverflowHandle<J> {
     pub(super) fn watch(&self) -> io::Result<()> {
         let jobs = self.clone();
         self.pool.watch(move || Sample {
-            life: Life::of(jobs.layer.outbox.stage() == Stage::Closed, jobs.has_clones()),
+            life: Life::of(jobs.layer.outbox.stage() == OutboxStage::Closed, jobs.has_clones()),
             readings: jobs.readings(),
         })
     }

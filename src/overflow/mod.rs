@@ -1,4 +1,4 @@
-//! Jobs that a full pool cannot lose: they overflow to a durable store, and come back.
+//! Jobs that go to a durable store when the pool is full, and come back when it has room.
 //!
 //! This module needs the feature `overflow`.
 //!
@@ -23,53 +23,64 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A stored job runs at least once. A job that went to the pool is only in memory, and dies with a
+//! A stored job runs at least once. A job that went to the pool is only in memory, and is lost in a
 //! crash like any queued task, unless the layer [stores every job
-//! first](OverflowBuilder::store_first). `docs/overflow.md` has the whole account.
+//! first](OverflowBuilder::store_first). `docs/overflow.md` describes all of the guarantees and
+//! settings.
+
+// # Overview for maintainers
+//
+// A *layer* is one running `Overflow`: a handler, a store, and the state between them. A job takes
+// one of two paths:
+//
+// - The pool has a free permit (the right of one unfinished task to be in the pool). The job goes
+//   into the layer's *backlog*, and the pool gets a *runner*, a task that runs whichever job is
+//   next in the backlog. Such a job is *fresh*: it has never been stored.
+// - The pool is full. The job is encoded as JSON and goes into the *outbox*, from which the
+//   *writer* thread writes it to the store. Later the *reader* thread takes it out as a *delivery*,
+//   waits for a permit, and adds it to the backlog with a runner of its own. When the job has run,
+//   the reader *settles* the delivery: it tells the store to remove it.
+//
+// A job that fails goes through the outbox too, as a retry or as a dead letter.
+//
+// Each row imports only from the rows below it.
+//
+// | part | holds |
+// |---|---|
+// | `builder`, `owner`, `metrics` | how a layer is configured, started, shut down and observed |
+// | `send/` | the user's handle, receipts, and the writer thread |
+// | `run/` | runners, and the reader thread |
+// | `state/` | all that senders, workers and the two threads share |
+// | `codec`, `unstored` | jobs as JSON, and the error that returns a job to its sender |
+// | `store/` | the `Store` trait, the file store and the RabbitMQ store |
+// | `notify`, `backoff` | helpers that know nothing of jobs |
+//
+// Only the writer thread calls `Store::put`. Only the reader thread takes deliveries, settles them
+// and closes the store. So a write that is stuck never holds up the jobs that are stored already.
 
 #![forbid(unsafe_code)]
 
-// What a store is, and the two that there are.
-mod file;
-mod id;
-#[cfg(feature = "rabbitmq")]
-mod rabbitmq;
-mod store;
-
-// Parts that know nothing of the whole.
-mod backlog;
-mod bell;
+mod backoff;
+mod builder;
 mod codec;
-mod outbox;
-mod pause;
-mod ticket;
-mod unstored;
-
-// The state that they make up, and who works on it.
-mod dead_letters;
-mod handle;
-mod layer;
 #[cfg(feature = "metrics")]
 mod metrics;
-mod reader;
-mod receipt;
-mod turn;
-mod writer;
-
-// How a layer is made and owned.
-mod builder;
+mod notify;
 mod owner;
+mod run;
+mod send;
+mod state;
+mod store;
+mod unstored;
 
 pub use builder::OverflowBuilder;
 pub use codec::Storable;
-pub use dead_letters::DeadLetter;
-pub use file::FileStore;
-pub use handle::{OverflowHandle, OverflowStats};
-pub use id::JobId;
-pub use layer::{Attempt, HandlerResult};
 pub use owner::{Overflow, Unfinished};
+pub use send::{DeadLetter, OverflowHandle, OverflowStats, Place, Receipt, Sent};
+pub use state::{Attempt, HandlerResult};
+pub use store::{
+    Delivery, FileStore, JobId, Record, Shelf, Store, StoreError, StoreErrorKind, Taken, Verdict,
+};
 #[cfg(feature = "rabbitmq")]
-pub use rabbitmq::{RabbitMq, RabbitMqBuilder};
-pub use receipt::{Place, Receipt, Sent};
-pub use store::{Delivery, Record, Shelf, Store, StoreError, StoreErrorKind, Taken, Verdict};
+pub use store::{RabbitMq, RabbitMqBuilder};
 pub use unstored::{Cause, Unstored};

@@ -1,4 +1,4 @@
-//! The value that runs the layer's threads, and ends them.
+//! `Overflow`, the owner of a layer: it starts the writer and reader threads, and shuts them down.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -7,38 +7,38 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use super::codec::{self, Storable};
-use super::handle::OverflowHandle;
-use super::layer::Layer;
-use super::reader::Reader;
+use super::run::StoreReader;
+use super::send::{OverflowHandle, StoreWriter};
+use super::state::Layer;
 use super::unstored::{Cause, Unstored};
-use super::writer::Writer;
 use crate::pool::PoolHandle;
 use crate::sync::{AtomicU32, thread};
 use crate::unwind::swallow;
 use crate::wait::Stopwatch;
 
-/// The limit of the shutdown that a drop does.
+/// The time limit of the shutdown that runs when an `Overflow` is dropped.
 const DROP_LIMIT: Duration = Duration::from_secs(30);
-/// The most of a limit that is kept for settling with the store and closing it.
+/// A shutdown keeps the end of its time limit for settling deliveries and closing the store: a
+/// fifth of the limit, and at most this long.
 const CLOSING_TIME: Duration = Duration::from_secs(1);
 
-/// Jobs of type `J`, on a pool that overflows to a store. Its methods are those of the
-/// [`OverflowHandle`] that it derefs to.
+/// Runs jobs of type `J` on a pool, and sends them to a store when the pool is full. It derefs to
+/// an [`OverflowHandle`], which has the methods for sending.
 ///
-/// Dropping it is a [`shutdown`](Self::shutdown) of up to 30 seconds, which can only name on
-/// standard error the jobs that it could not store.
+/// Dropping it runs a [`shutdown`](Self::shutdown) of up to 30 seconds. A drop cannot return the
+/// jobs that it could not store, so it names them on standard error.
 pub struct Overflow<J: Storable> {
     handle: OverflowHandle<J>,
     threads: Vec<thread::JoinHandle<()>>,
     threads_ended: Arc<AtomicU32>,
 }
 
-/// What a [`shutdown`](Overflow::shutdown) could not see to.
+/// What a [`shutdown`](Overflow::shutdown) left unfinished.
 #[must_use = "these jobs are lost unless they are kept some other way"]
 #[non_exhaustive]
 pub struct Unfinished<J> {
-    /// The jobs that are not known to be stored. One whose sender is still waiting goes back to
-    /// that sender as well.
+    /// The jobs that are not known to be stored. A job whose sender is still waiting is listed here
+    /// and is also returned to that sender.
     pub unstored: Vec<Unstored<J>>,
     /// How many jobs are still running. Those that came from the store will run again.
     pub running: usize,
@@ -51,9 +51,9 @@ impl<J: Storable> Overflow<J> {
         let handle = OverflowHandle::new(Arc::new(layer), pool);
         let mut owner =
             Self { handle, threads: Vec::new(), threads_ended: AtomicU32::new(0).into() };
-        owner.spawn("writer", |layer, _| Writer::run(layer))?;
+        owner.spawn("writer", |layer, _| StoreWriter::run(layer))?;
         owner.spawn("reader", |layer, pool| {
-            Reader::run(layer, pool);
+            StoreReader::run(layer, pool);
             swallow(|| layer.store.close());
         })?;
         #[cfg(feature = "metrics")]
@@ -90,14 +90,15 @@ impl<J: Storable> Overflow<J> {
         Unfinished { unstored: self.take_stranded(), ..unfinished }
     }
 
-    /// Leaves the jobs that it could not store among the stranded ones.
+    /// Shuts the layer down. Jobs that could not be stored are left in the outbox as stranded, for
+    /// the caller to take.
     fn close(&mut self, limit: Duration) -> Unfinished<J> {
         let (layer, watch) = (&*self.handle.layer, Stopwatch::start());
         let give_up_at = watch.deadline(limit - CLOSING_TIME.min(limit / 5));
 
         let queued = layer.backlog.close();
         layer.outbox.refuse_senders();
-        layer.reader_bell.ring();
+        layer.reader_wakeup.notify();
         for fresh in queued {
             if give_up_at.has_passed() {
                 layer.outbox.strand(Unstored::new(fresh.id, fresh.job, Cause::ShutDown));
@@ -105,18 +106,20 @@ impl<J: Storable> Overflow<J> {
                 layer.spill(fresh);
             }
         }
-        // In this order: a job that fails has its write in the outbox before its turn ends.
-        let is_quiet = || layer.backlog.running() == 0 && layer.outbox.counts().0 == 0;
-        // Afterwards the turns that are left in the pool still count for a moment, and run nothing.
-        let running = if layer.progress.block_until(give_up_at, is_quiet) {
+        // The order of the two checks matters: a job that fails puts its write in the outbox before
+        // it stops counting as running.
+        let is_idle = || layer.backlog.running() == 0 && !layer.outbox.has_writes();
+        // After a successful wait, do not read `running` again. Runners that are still queued in
+        // the pool find no job, but each counts as running for a moment.
+        let running = if layer.progress.block_until(give_up_at, is_idle) {
             0
         } else {
             layer.backlog.running()
         };
 
         layer.outbox.close(|record| codec::decode(&record.body).ok());
-        layer.writer_bell.ring();
-        layer.reader_bell.ring();
+        layer.writer_wakeup.notify();
+        layer.reader_wakeup.notify();
         let threads = std::mem::take(&mut self.threads);
         let have_ended = || self.threads_ended.load(Relaxed) as usize == threads.len();
         let store_is_open = !layer.progress.block_until(watch.deadline(limit), have_ended);

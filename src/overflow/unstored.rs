@@ -1,16 +1,16 @@
-//! A job that comes back.
+//! The error that returns a job to its sender, and its causes.
 
 use std::error::Error;
 use std::fmt;
 use std::sync::{Mutex, PoisonError};
 
-use super::id::JobId;
-use super::store::StoreError;
+use super::store::{JobId, StoreError};
 
 /// Why a job is not known to be stored.
 ///
-/// After `Store`, `TimedOut` and `ShutDown`, a write that was under way may yet succeed. Send the
-/// job again [under the same id](super::OverflowHandle::send_as), so that the handler can tell.
+/// After `Store`, `TimedOut` and `ShutDown`, a write that was under way may still succeed. Send the
+/// job again [under the same id](super::OverflowHandle::send_as), so that the handler can recognise
+/// a duplicate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cause {

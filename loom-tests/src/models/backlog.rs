@@ -1,24 +1,20 @@
-//! The overflow layer's backlog and bell, without the layer.
+//! The overflow layer's `Backlog` and `Notify`, each on its own.
 
 #![allow(clippy::duplicate_mod, reason = "these parts are private to the layer")]
 
-#[path = "../../../src/overflow/backlog.rs"]
+#[path = "../../../src/overflow/state/backlog.rs"]
 #[allow(clippy::module_inception)]
 mod backlog;
-#[path = "../../../src/overflow/bell.rs"]
-mod bell;
-#[path = "../../../src/overflow/id.rs"]
-mod id;
-#[path = "../../../src/overflow/store.rs"]
-mod store;
+#[path = "../../../src/overflow/notify.rs"]
+mod notify;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::backlog::{Backlog, Ending, Fresh};
-use self::bell::Bell;
-use self::store::{Delivery, Record};
+use self::backlog::{Backlog, Fresh, RunOutcome};
+use self::notify::Notify;
 use super::harness::{Plain, exhaustively, spawn, with_preemptions};
+use crate::overflow::{Delivery, Record};
 use crate::sync::AtomicU32;
 use crate::wait::Deadline;
 
@@ -35,18 +31,18 @@ fn add_stored(backlog: &Backlog<()>) {
 }
 
 #[test]
-fn a_close_takes_a_job_or_counts_its_turn_until_its_work_can_be_seen() {
+fn a_close_takes_a_job_or_counts_it_as_running_until_its_work_can_be_seen() {
     let ways: [fn(&Backlog<()>); 2] = [|backlog| assert!(add_fresh(backlog)), add_stored];
     for add in ways {
         with_preemptions(3, move || {
             let (backlog, work) = (Arc::new(Backlog::new()), Plain::new());
             add(&backlog);
-            let (turn, done) = (backlog.clone(), work.clone());
+            let (runner, done) = (backlog.clone(), work.clone());
             let worker = spawn(move || {
-                if turn.begin_turn().is_some() {
+                if runner.begin_run().is_some() {
                     done.add(1);
                 }
-                turn.end_turn(Ending::Succeeded);
+                runner.end_run(RunOutcome::Succeeded);
             });
             let fresh = backlog.close().len();
             if backlog.running() == 0 {
@@ -69,32 +65,32 @@ fn a_job_comes_before_a_close_or_is_refused() {
 }
 
 #[test]
-fn every_turn_finds_a_job_while_the_two_kinds_come_and_go() {
+fn every_runner_finds_a_job_while_fresh_and_stored_jobs_are_added() {
     with_preemptions(4, || {
         let backlog = Arc::new(Backlog::new());
         let other = backlog.clone();
         let other = spawn(move || {
             add_fresh(&other);
-            assert!(other.begin_turn().is_some());
+            assert!(other.begin_run().is_some());
         });
         add_stored(&backlog);
-        assert!(backlog.begin_turn().is_some());
+        assert!(backlog.begin_run().is_some());
         other.join().unwrap();
     });
 }
 
 #[test]
-fn a_ring_is_heard_with_its_reason_although_the_bell_was_rung_before() {
+fn a_waiter_sees_the_change_although_an_earlier_notification_was_pending() {
     exhaustively(|| {
-        let (bell, news) = (Bell::new(), Arc::new(AtomicU32::new(0)));
-        bell.ring();
-        let (ringer, reason) = (bell.clone(), news.clone());
+        let (wakeup, changed) = (Notify::new(), Arc::new(AtomicU32::new(0)));
+        wakeup.notify();
+        let (notifier, change) = (wakeup.clone(), changed.clone());
         spawn(move || {
-            reason.store(1, Relaxed);
-            ringer.ring();
+            change.store(1, Relaxed);
+            notifier.notify();
         });
-        while news.load(Relaxed) == 0 {
-            bell.wait(Deadline::Never);
+        while changed.load(Relaxed) == 0 {
+            wakeup.wait(Deadline::Never);
         }
     });
 }

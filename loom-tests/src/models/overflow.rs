@@ -13,15 +13,17 @@ use crate::overflow::{
 };
 use crate::pool::ThreadPool;
 
-/// Loom does not see this lock, so the store orders nothing.
+/// A store in memory. Loom does not see its lock, so it adds no ordering that could hide a bug in
+/// the layer.
 #[derive(Clone, Default)]
 struct Memory(Arc<Mutex<Contents>>);
 
 #[derive(Default)]
 struct Contents {
-    /// Each record, and whether it is out.
+    /// Each record, and whether it is in flight: handed out, and not yet settled.
     records: BTreeMap<u64, (Record, bool)>,
     next_tag: u64,
+    /// How many more writes will fail.
     refusals: u32,
 }
 
@@ -59,8 +61,8 @@ impl Store for Memory {
 
     fn take(&self, _: usize, _: &Waker) -> Result<Taken, StoreError> {
         let mut taken = Taken::default();
-        for (&tag, (record, is_out)) in &mut self.0.lock().unwrap().records {
-            if record.shelf == Shelf::Ready && !std::mem::replace(is_out, true) {
+        for (&tag, (record, is_in_flight)) in &mut self.0.lock().unwrap().records {
+            if record.shelf == Shelf::Ready && !std::mem::replace(is_in_flight, true) {
                 taken.deliveries.push(Delivery { tag, record: record.clone(), start_by: None });
             }
         }
@@ -127,8 +129,8 @@ impl Service {
     }
 }
 
-/// With the layer's two threads, a model that explores a start or a shutdown affords one
-/// preemption.
+/// Runs `check` on a pool with one worker. The layer adds two threads, so a model that explores a
+/// start or a shutdown can afford only one preemption.
 fn model(preemptions: usize, capacity: usize, check: fn(&ThreadPool)) {
     with_preemptions(preemptions, move || {
         let pool = asleep(sized(1, 1, capacity));
@@ -167,7 +169,7 @@ fn a_send_that_races_a_shutdown_is_accounted_for_or_comes_back() {
 }
 
 #[test]
-fn a_stored_job_and_a_fresh_one_each_get_a_turn() {
+fn a_stored_job_and_a_fresh_one_both_run() {
     model(1, 1, |pool| {
         let (service, jobs) = Service::start(pool, Memory::holding(2), false);
         jobs.send(0).unwrap();
@@ -199,7 +201,7 @@ fn a_receipt_that_is_dropped_as_its_write_fails_loses_no_job() {
         store.0.lock().unwrap().refusals = u32::MAX;
         let (service, jobs) = unexplored(|| Service::start(pool, store, true));
         drop(jobs.send_nowait(0));
-        // A write that has had a setback waits for a timer, which a model does not have.
+        // A failed write waits for a timer before its retry, and a model has no timers.
         let unstored = unexplored(|| jobs.shutdown(Duration::ZERO).unstored);
         assert_eq!((unstored.len(), service.store.jobs().len()), (1, 0));
     });

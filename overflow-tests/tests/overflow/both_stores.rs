@@ -1,4 +1,4 @@
-//! One suite, for each store.
+//! Tests that run against both the file store and RabbitMQ.
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,13 +11,13 @@ use ctlpool::overflow::{Cause, JobId, OverflowHandle, Place, StoreErrorKind};
 use ctlpool::{ThreadPool, WhenFull};
 use serde::{Deserialize, Serialize};
 
+use crate::backend::{Backend, MOMENT, Runs, await_dead_letters, finish};
 use crate::service::{Journal, Service};
-use crate::site::{MOMENT, Runs, Site, await_dead_letters, finish};
 use crate::support::{Gate, Log, TIMEOUT, eventually, fail, held_worker, sized};
 
-fn a_job_goes_to_the_pool_or_else_to_the_store_and_runs_once_under_its_id(site: &Site) {
+fn a_job_goes_to_the_pool_or_else_to_the_store_and_runs_once_under_its_id(backend: &Backend) {
     let ((pool, gate), runs) = (held_worker(3, WhenFull::Discard), Runs::default());
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     let sent: Vec<_> = (0..100).map(|job| jobs.send(job).unwrap()).collect();
     assert!(sent[..3].iter().all(|sent| sent.place == Place::Pool));
     assert!(sent[3..].iter().all(|sent| sent.place == Place::Store));
@@ -30,12 +30,12 @@ fn a_job_goes_to_the_pool_or_else_to_the_store_and_runs_once_under_its_id(site: 
     let stats = handle.stats();
     assert_eq!((stats.succeeded, stats.stored, stats.delivered), (100, 97, 97));
     assert_eq!((pool.stats().rejected, pool.stats().discarded), (0, 0));
-    site.assert_empty();
+    backend.assert_empty();
 }
 
-fn a_senders_own_id_reaches_the_handler_by_either_way(site: &Site) {
+fn a_senders_own_id_reaches_the_handler_by_either_way(backend: &Backend) {
     let ((pool, gate), runs) = (held_worker(1, WhenFull::Reject), Runs::default());
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     let ids = [7, u128::MAX, 0].map(JobId::from);
     assert_eq!(jobs.send_as(ids[0], 0).unwrap().place, Place::Pool);
     assert_eq!(jobs.send_as(ids[1], 1).unwrap().place, Place::Store);
@@ -45,11 +45,11 @@ fn a_senders_own_id_reaches_the_handler_by_either_way(site: &Site) {
     assert_eq!(runs.sorted(), [(0, ids[0], 1), (1, ids[1], 1), (2, ids[2], 1)]);
 }
 
-fn ids_differ_across_threads_and_layers(site: &Site) {
+fn ids_differ_across_threads_and_layers(backend: &Backend) {
     let pool = sized(1, 1, 300_000).build().unwrap();
     let ids = Mutex::new(HashSet::new());
     for _ in 0..2 {
-        let jobs = site.layer(&pool).start(|_: &(), _| Ok(())).unwrap();
+        let jobs = backend.layer(&pool).start(|_: &(), _| Ok(())).unwrap();
         let send = || ids.lock().unwrap().extend((0..70_000).map(|_| jobs.send(()).unwrap().id));
         thread::scope(|scope| [scope.spawn(send), scope.spawn(send)].map(drop));
         pool.wait_idle();
@@ -57,24 +57,24 @@ fn ids_differ_across_threads_and_layers(site: &Site) {
     assert_eq!(ids.into_inner().unwrap().len(), 4 * 70_000);
 }
 
-fn store_first_stores_a_job_although_the_pool_has_room(site: &Site) {
+fn store_first_stores_a_job_although_the_pool_has_room(backend: &Backend) {
     let (pool, runs) = (ThreadPool::fixed(2).unwrap(), Runs::default());
-    let jobs = site.layer(&pool).store_first(true).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).store_first(true).start(runs.handler()).unwrap();
     let receipts: Vec<_> = (0..5_000).map(|job| jobs.send_nowait(job).unwrap()).collect();
     assert!(receipts.into_iter().all(|receipt| receipt.wait().unwrap().place == Place::Store));
     runs.await_jobs(0..5_000);
     finish(jobs);
     assert_eq!(runs.all().len(), 5_000);
-    site.assert_empty();
+    backend.assert_empty();
 }
 
-fn stored_jobs_get_their_share_while_new_ones_keep_the_pool_full(site: &Site) {
+fn stored_jobs_get_their_share_while_new_ones_keep_the_pool_full(backend: &Backend) {
     const STORED: u32 = 200;
     let (pool, gate) = held_worker(500, WhenFull::Reject);
     let (runs, handle) = (Runs::default(), Arc::new(Mutex::new(None::<OverflowHandle<u32>>)));
     let (note, sender) = (runs.handler(), handle.clone());
-    let jobs = site.layer(&pool).start(move |job, attempt| {
-        // A job from the pool's own worker is first at any place that is free.
+    let jobs = backend.layer(&pool).start(move |job, attempt| {
+        // A job that is sent from the pool's own worker is the first to reach any free permit.
         if let Some(jobs) = &*sender.lock().unwrap() {
             (0..2).for_each(|_| drop(jobs.send_nowait(u32::MAX)));
         }
@@ -106,14 +106,14 @@ impl std::error::Error for Undeliverable {
     }
 }
 
-fn errors_and_panics_are_retried_and_then_kept_to_list_resend_or_delete(site: &Site) {
+fn errors_and_panics_are_retried_and_then_kept_to_list_resend_or_delete(backend: &Backend) {
     let (pool, runs) = (ThreadPool::single().unwrap(), Runs::default());
-    let is_mended = Arc::new(AtomicBool::new(false));
-    let (seen, mended) = (runs.clone(), is_mended.clone());
-    let jobs = site.layer(&pool).attempts(3).start(move |&job, attempt| {
+    let is_fixed = Arc::new(AtomicBool::new(false));
+    let (seen, fixed) = (runs.clone(), is_fixed.clone());
+    let jobs = backend.layer(&pool).attempts(3).start(move |&job, attempt| {
         seen.note(job, attempt);
         match job {
-            _ if mended.load(SeqCst) => Ok(()),
+            _ if fixed.load(SeqCst) => Ok(()),
             0 => Err(Undeliverable(io::Error::other("no route")).into()),
             1 => fail("boom"),
             _ if attempt.number < 3 => Err("not yet".into()),
@@ -136,7 +136,7 @@ fn errors_and_panics_are_retried_and_then_kept_to_list_resend_or_delete(site: &S
     assert_eq!(runs.sorted(), Vec::from_iter(every_attempt));
     assert_eq!(jobs.dead_letters(1).unwrap().len(), 1);
 
-    is_mended.store(true, SeqCst);
+    is_fixed.store(true, SeqCst);
     assert_eq!(jobs.resend_dead_letters(|letter| letter.id == ids[0]), Ok(1));
     eventually("the letter runs", || jobs.stats().succeeded == 2);
     assert_eq!(
@@ -147,12 +147,14 @@ fn errors_and_panics_are_retried_and_then_kept_to_list_resend_or_delete(site: &S
     assert_eq!(jobs.dead_letters(10), Ok(vec![]));
     assert_eq!(pool.stats().panicked, 0);
     finish(jobs);
-    site.assert_empty();
+    backend.assert_empty();
 }
 
-fn listing_never_wears_dead_letters_out_and_a_resend_ends_though_they_die_again(site: &Site) {
+fn repeated_listing_loses_no_dead_letter_and_a_resend_ends_though_they_fail_again(
+    backend: &Backend,
+) {
     let pool = ThreadPool::single().unwrap();
-    let jobs = site.layer(&pool).attempts(1).start(|_: &u32, _| Err("no".into())).unwrap();
+    let jobs = backend.layer(&pool).attempts(1).start(|_: &u32, _| Err("no".into())).unwrap();
     (0..70).for_each(|job| _ = jobs.send(job).unwrap());
     let letters = await_dead_letters(&jobs, 70);
     assert_eq!(letters.len(), 70);
@@ -164,16 +166,16 @@ fn listing_never_wears_dead_letters_out_and_a_resend_ends_though_they_die_again(
     assert_eq!(await_dead_letters(&jobs, 140).len(), 70);
 }
 
-fn a_retry_waits_out_its_back_off_and_holds_up_no_shorter_one(site: &Site) {
+fn a_retry_waits_out_its_back_off_and_holds_up_no_shorter_one(backend: &Backend) {
     let (pool, starts) = (ThreadPool::single().unwrap(), Log::new());
-    let for_ever = site.layer(&pool).backoff(Duration::MAX, Duration::MAX);
+    let for_ever = backend.layer(&pool).backoff(Duration::MAX, Duration::MAX);
     let jobs = for_ever.start(|_: &u32, _| Err("no".into())).unwrap();
     jobs.send(0).unwrap();
     eventually("the retry is stored", || jobs.stats().retried == 1);
     finish(jobs);
 
     let note = starts.hook();
-    let layer = site.layer(&pool).attempts(4).backoff(20 * MOMENT, 50 * MOMENT);
+    let layer = backend.layer(&pool).attempts(4).backoff(20 * MOMENT, 50 * MOMENT);
     let jobs = layer.start(move |&job: &u32, _| {
         note((job, Instant::now()));
         Err("no".into())
@@ -189,7 +191,7 @@ fn a_retry_waits_out_its_back_off_and_holds_up_no_shorter_one(site: &Site) {
     }
 }
 
-fn a_message_that_does_not_decode_keeps_its_bytes_for_a_newer_version(site: &Site) {
+fn a_message_that_does_not_decode_keeps_its_bytes_for_a_newer_version(backend: &Backend) {
     #[derive(Serialize, Deserialize)]
     struct Old {
         n: u8,
@@ -201,12 +203,12 @@ fn a_message_that_does_not_decode_keeps_its_bytes_for_a_newer_version(site: &Sit
     }
     let sent = [1, 1000].map(|n| New { n, extra: "kept".into() });
     let (pool, gate) = held_worker(0, WhenFull::Reject);
-    let jobs = site.layer(&pool).start(|_: &New, _| Ok(())).unwrap();
+    let jobs = backend.layer(&pool).start(|_: &New, _| Ok(())).unwrap();
     sent.iter().for_each(|job| _ = jobs.send(job.clone()).unwrap());
     finish(jobs);
     gate.open();
 
-    let old = site.layer(&pool).attempts(2).start(|_: &Old, _| Err("too old".into())).unwrap();
+    let old = backend.layer(&pool).attempts(2).start(|_: &Old, _| Err("too old".into())).unwrap();
     let mut letters = await_dead_letters(&old, 2);
     letters.sort_by_key(|letter| letter.body.len());
     assert_eq!(
@@ -219,7 +221,7 @@ fn a_message_that_does_not_decode_keeps_its_bytes_for_a_newer_version(site: &Sit
 
     let log = Log::new();
     let note = log.hook();
-    let new = site.layer(&pool).start(move |job: &New, _| {
+    let new = backend.layer(&pool).start(move |job: &New, _| {
         note(job.clone());
         Ok(())
     });
@@ -229,7 +231,7 @@ fn a_message_that_does_not_decode_keeps_its_bytes_for_a_newer_version(site: &Sit
     assert!(sent.iter().all(|job| ran.contains(job)));
 }
 
-fn text_floats_and_the_largest_job_come_back_as_they_were(site: &Site) {
+fn text_floats_and_the_largest_job_come_back_as_they_were(backend: &Backend) {
     let pool = ThreadPool::single().unwrap();
     let odd = "\"\\\0\r\n\u{feff}é🦀";
     let mut rng = fastrand::Rng::with_seed(1);
@@ -239,7 +241,7 @@ fn text_floats_and_the_largest_job_come_back_as_they_were(site: &Site) {
     let sent = [(odd.to_owned(), floats), (largest, vec![])];
 
     let expected = sent.clone();
-    let layer = site.layer(&pool).store_first(true).attempts(1).max_job_bytes(16 << 20);
+    let layer = backend.layer(&pool).store_first(true).attempts(1).max_job_bytes(16 << 20);
     let jobs =
         layer.start(
             move |job, _| {
@@ -256,9 +258,10 @@ fn text_floats_and_the_largest_job_come_back_as_they_were(site: &Site) {
     }
 }
 
-fn a_job_that_is_too_large_or_not_json_comes_back_with_the_cause(site: &Site) {
+fn a_job_that_is_too_large_or_not_json_comes_back_with_the_cause(backend: &Backend) {
     let (pool, _gate) = held_worker(0, WhenFull::Reject);
-    let jobs = site.layer(&pool).max_job_bytes(100).start(|_: &(String, f64), _| Ok(())).unwrap();
+    let jobs =
+        backend.layer(&pool).max_job_bytes(100).start(|_: &(String, f64), _| Ok(())).unwrap();
     let text_for = |json_bytes: usize| "x".repeat(json_bytes - r#"["",0.0]"#.len());
     assert_eq!(jobs.send((text_for(100), 0.0)).unwrap().place, Place::Store);
 
@@ -274,10 +277,10 @@ fn a_job_that_is_too_large_or_not_json_comes_back_with_the_cause(site: &Site) {
     assert_eq!(jobs.stats().refused, 2);
 }
 
-fn a_shutdown_stores_the_queued_jobs_of_a_busy_pool_and_leaves_its_other_tasks(site: &Site) {
+fn a_shutdown_stores_the_queued_jobs_of_a_busy_pool_and_leaves_its_other_tasks(backend: &Backend) {
     let ((pool, gate), runs) = (held_worker(51, WhenFull::Reject), Runs::default());
     let other_task = pool.submit(|| 42).unwrap();
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     let ids: Vec<_> = (0..60).map(|job| jobs.send(job).unwrap().id).collect();
     let handle = jobs.handle();
     finish(jobs);
@@ -289,31 +292,31 @@ fn a_shutdown_stores_the_queued_jobs_of_a_busy_pool_and_leaves_its_other_tasks(s
     assert_eq!(handle.send(61).unwrap_err().cause(), &Cause::ShutDown);
     assert_eq!(runs.all(), []);
 
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     runs.await_jobs(0..60);
     finish(jobs);
     assert_eq!(runs.sorted(), Vec::from_iter((0..).zip(ids).map(|(job, id)| (job, id, 1))));
 }
 
-fn deliveries_that_never_start_lose_no_attempt_however_often_they_go_back(site: &Site) {
+fn deliveries_that_never_start_lose_no_attempt_however_often_they_go_back(backend: &Backend) {
     let ((pool, gate), runs) = (held_worker(2, WhenFull::Reject), Runs::default());
     for round in 0..25 {
-        let jobs = site.layer(&pool).store_first(true).start(runs.handler()).unwrap();
+        let jobs = backend.layer(&pool).store_first(true).start(runs.handler()).unwrap();
         (0..5).filter(|_| round == 0).for_each(|job| _ = jobs.send(job).unwrap());
         eventually("the jobs are delivered", || jobs.stats().delivered == 5);
         finish(jobs);
     }
     gate.open();
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     runs.await_jobs(0..5);
     finish(jobs);
     assert_eq!(Vec::from_iter(runs.sorted().iter().map(|run| run.2)), [1; 5]);
 }
 
-fn a_shutdown_does_not_wait_past_its_limit_for_a_job_which_then_runs_again(site: &Site) {
+fn a_shutdown_does_not_wait_past_its_limit_for_a_job_which_then_runs_again(backend: &Backend) {
     let (pool, gate, runs) = (ThreadPool::fixed(2).unwrap(), Gate::new(), Runs::default());
     let wait = gate.task();
-    let jobs = site.layer(&pool).store_first(true).start(move |_: &u32, _| {
+    let jobs = backend.layer(&pool).store_first(true).start(move |_: &u32, _| {
         wait();
         Ok(())
     });
@@ -323,14 +326,14 @@ fn a_shutdown_does_not_wait_past_its_limit_for_a_job_which_then_runs_again(site:
     assert_eq!(jobs.shutdown(Duration::from_secs(3)).running, 1);
 
     // On a slow disk, the store closes after the limit.
-    eventually("the store has closed", || !site.is_in_use());
-    let _jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    eventually("the store has closed", || !backend.is_in_use());
+    let _jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     runs.await_jobs([7]);
 }
 
-fn a_job_that_the_pool_drops_or_cannot_start_goes_to_the_store(site: &Site) {
+fn a_job_that_the_pool_drops_or_cannot_start_goes_to_the_store(backend: &Backend) {
     let ((pool, gate), runs) = (held_worker(4, WhenFull::DiscardOldest), Runs::default());
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     (0..4).for_each(|job| assert_eq!(jobs.send(job).unwrap().place, Place::Pool));
     pool.execute(|| ()).unwrap();
     eventually("the evicted job is stored", || jobs.stats().stored == 1);
@@ -347,7 +350,7 @@ fn a_job_that_the_pool_drops_or_cannot_start_goes_to_the_store(site: &Site) {
         false => Err(io::Error::other("no threads")),
     });
     let pool = pool.build().unwrap();
-    let jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     let sixth = jobs.send(5).unwrap();
     eventually("it is stored", || jobs.stats().stored == 1);
     has_threads.store(true, SeqCst);
@@ -356,7 +359,7 @@ fn a_job_that_the_pool_drops_or_cannot_start_goes_to_the_store(site: &Site) {
     assert_eq!((runs.all().len(), runs.sorted()[5].1), (6, sixth.id));
 }
 
-fn every_job_succeeds_once_through_random_failures_and_restarts(site: &Site) {
+fn every_job_succeeds_once_through_random_failures_and_restarts(backend: &Backend) {
     let seed =
         std::env::var("SEED").map_or_else(|_| fastrand::u64(..), |seed| seed.parse().unwrap());
     println!("SEED={seed}");
@@ -366,8 +369,10 @@ fn every_job_succeeds_once_through_random_failures_and_restarts(site: &Site) {
         let threads = rng.usize(1..4);
         let pool = sized(threads, threads, rng.usize(..20)).build().unwrap();
         let succeed = runs.handler();
-        let layer =
-            site.layer(&pool).store_first(rng.u8(..4) == 0).buffer(rng.usize(1..200), usize::MAX);
+        let layer = backend
+            .layer(&pool)
+            .store_first(rng.u8(..4) == 0)
+            .buffer(rng.usize(1..200), usize::MAX);
         let jobs = layer.start(move |job: &u32, attempt| {
             match (job % 7).checked_sub(attempt.number + 3) {
                 Some(0) => Err("no".into()),
@@ -406,18 +411,18 @@ fn every_job_succeeds_once_through_random_failures_and_restarts(site: &Site) {
     assert_eq!(Vec::from_iter(succeeded), Vec::from_iter(expected));
 }
 
-fn every_job_reported_as_stored_runs_through_fifty_kills(site: &Site) {
+fn every_job_reported_as_stored_runs_through_fifty_kills(backend: &Backend) {
     let journal = Journal::default();
     for round in 0..50 {
-        let service = Service::start(site, 1, u64::MAX, &journal);
-        // Every fifth kill falls in the start, while the store is being made or repaired.
+        let service = Service::start(backend, 1, u64::MAX, &journal);
+        // Every fifth kill happens during start-up, while the store is being created or repaired.
         if round % 5 > 0 {
             journal.await_more("stored", fastrand::usize(1..100));
         }
         thread::sleep(Duration::from_micros(fastrand::u64(..10_000)));
         service.kill();
     }
-    let service = Service::start(site, 1, 0, &journal);
+    let service = Service::start(backend, 1, 0, &journal);
     eventually("every stored job has run", || journal.all_ran("stored"));
     service.stop();
     assert_eq!(journal.lines("refused"), [""; 0]);
@@ -428,13 +433,13 @@ fn every_job_reported_as_stored_runs_through_fifty_kills(site: &Site) {
 macro_rules! on_both_stores {
     ($($test:ident,)*) => {
         mod file {
-            $(#[test] fn $test() { super::$test(&super::Site::file()) })*
+            $(#[test] fn $test() { super::$test(&super::Backend::file()) })*
         }
         mod rabbitmq {
             $(
                 #[test]
                 #[ignore = "needs scripts/with-rabbitmq"]
-                fn $test() { super::$test(&super::Site::Queue(crate::broker::Broker::shared())) }
+                fn $test() { super::$test(&super::Backend::Queue(crate::broker::Broker::shared())) }
             )*
         }
     };
@@ -447,7 +452,7 @@ on_both_stores! {
     store_first_stores_a_job_although_the_pool_has_room,
     stored_jobs_get_their_share_while_new_ones_keep_the_pool_full,
     errors_and_panics_are_retried_and_then_kept_to_list_resend_or_delete,
-    listing_never_wears_dead_letters_out_and_a_resend_ends_though_they_die_again,
+    repeated_listing_loses_no_dead_letter_and_a_resend_ends_though_they_fail_again,
     a_retry_waits_out_its_back_off_and_holds_up_no_shorter_one,
     a_message_that_does_not_decode_keeps_its_bytes_for_a_newer_version,
     text_floats_and_the_largest_job_come_back_as_they_were,

@@ -23,11 +23,11 @@ pub fn file(name: &str) -> PathBuf {
     PathBuf::from(variable("BROKER_DIR")).join(name)
 }
 
-/// A test's right to the broker, and a queue of its own.
+/// A test's lock on the broker, shared or exclusive, and a queue name of its own.
 pub struct Broker {
     pub url: String,
     pub queue: String,
-    is_alone: bool,
+    is_exclusive: bool,
     _lock: File,
 }
 
@@ -36,16 +36,17 @@ impl Broker {
         Self::locked(false)
     }
 
-    /// For a test that disturbs the broker. It is put right again, however the test ends.
-    pub fn alone() -> Self {
+    /// Takes the broker exclusively, for a test that disturbs it. If the test panics, the broker is
+    /// restarted.
+    pub fn exclusive() -> Self {
         Self::locked(true)
     }
 
-    fn locked(is_alone: bool) -> Self {
+    fn locked(is_exclusive: bool) -> Self {
         let lock = File::create(file("lock")).unwrap();
-        if is_alone { lock.lock() } else { lock.lock_shared() }.unwrap();
+        if is_exclusive { lock.lock() } else { lock.lock_shared() }.unwrap();
         let queue = format!("jobs-{:x}", fastrand::u64(..));
-        Self { url: variable("AMQP_URL"), queue, is_alone, _lock: lock }
+        Self { url: variable("AMQP_URL"), queue, is_exclusive, _lock: lock }
     }
 
     #[track_caller]
@@ -58,7 +59,8 @@ impl Broker {
         self.control(&["set_vm_memory_high_watermark", if is_raised { "0.00001" } else { "0.4" }]);
     }
 
-    /// Publishes with properties that lapin could not write: their flags, and then their values.
+    /// Publishes with properties that lapin could not write. `properties` is their raw bytes: the
+    /// flags, and then the values.
     pub fn publish_raw(&self, body: &[u8], properties: &[u8]) {
         let authority = self.url.parse::<AMQPUri>().unwrap().authority;
         let socket = TcpStream::connect((authority.host, authority.port)).unwrap();
@@ -110,14 +112,14 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        if self.is_alone && std::thread::panicking() {
+        if self.is_exclusive && std::thread::panicking() {
             self.control(&["kill"]);
             self.control(&["start"]);
         }
     }
 }
 
-/// Stands for a service in another language.
+/// A plain AMQP client, which stands in for a service in another language.
 pub struct Client {
     pub channel: Channel,
     connection: Connection,

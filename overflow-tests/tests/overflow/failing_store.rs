@@ -13,28 +13,29 @@ use ctlpool::overflow::{
 };
 use ctlpool::{PoolHandle, ThreadPool, WhenFull};
 
-use crate::site::{MOMENT, Runs, Site, finish};
+use crate::backend::{Backend, MOMENT, Runs, finish};
 use crate::support::{Gate, Log, TIMEOUT, eventually, fail, held_worker};
 
 type Rule = Arc<dyn Fn(&[Record]) -> Result<(), StoreError> + Send + Sync>;
 
 /// Decides whether each `put` reaches the file.
 #[derive(Clone)]
-struct Switch(Arc<Mutex<Rule>>);
+struct Faults(Arc<Mutex<Rule>>);
 
-/// With counts of its takes and its settlements, it fails some of the first of each.
-struct Switched(FileStore, Switch, Option<[AtomicU32; 2]>);
+/// A file store whose `put` obeys a `Faults`. If it has the two counters, for calls to `take` and
+/// to `settle`, then the first, second and fourth call of each fail as well.
+struct FaultyStore(FileStore, Faults, Option<[AtomicU32; 2]>);
 
-impl Switched {
-    fn stumble(&self, call: usize) -> Result<(), StoreError> {
+impl FaultyStore {
+    fn fail_early_calls(&self, call: usize) -> Result<(), StoreError> {
         match self.2.as_ref().map(|counts| counts[call].fetch_add(1, Relaxed)) {
-            Some(0 | 1 | 3) => Err(StoreError::new(StoreErrorKind::Io, "a stumble")),
+            Some(0 | 1 | 3) => Err(StoreError::new(StoreErrorKind::Io, "an injected failure")),
             _ => Ok(()),
         }
     }
 }
 
-impl Switch {
+impl Faults {
     fn new() -> Self {
         Self(Arc::new(Mutex::new(Arc::new(|_| Ok(())))))
     }
@@ -58,29 +59,29 @@ impl Switch {
         gate
     }
 
-    fn mend(&self) {
+    fn clear(&self) {
         self.set(|_| Ok(()));
     }
 
-    fn layer(&self, site: &Site, pool: &PoolHandle) -> OverflowBuilder {
-        let store = Switched(FileStore::open(site.path()).unwrap(), self.clone(), None);
+    fn layer(&self, backend: &Backend, pool: &PoolHandle) -> OverflowBuilder {
+        let store = FaultyStore(FileStore::open(backend.path()).unwrap(), self.clone(), None);
         pool.overflow_to(store).backoff(MOMENT, MOMENT).send_timeout(TIMEOUT)
     }
 }
 
-impl Store for Switched {
+impl Store for FaultyStore {
     fn put(&self, records: &[Record]) -> Vec<Result<(), StoreError>> {
         let rule = self.1.0.lock().unwrap().clone();
         rule(records).map_or_else(|error| vec![Err(error); records.len()], |()| self.0.put(records))
     }
 
     fn take(&self, workers: usize, waker: &Waker) -> Result<Taken, StoreError> {
-        self.stumble(0)?;
+        self.fail_early_calls(0)?;
         self.0.take(workers, waker)
     }
 
     fn settle(&self, done: &[u64], unstarted: &[u64]) -> Result<(), StoreError> {
-        self.stumble(1)?;
+        self.fail_early_calls(1)?;
         self.0.settle(done, unstarted)
     }
 
@@ -96,19 +97,19 @@ impl Store for Switched {
     }
 }
 
-fn set_up() -> (Site, Switch, Runs) {
-    (Site::file(), Switch::new(), Runs::default())
+fn set_up() -> (Backend, Faults, Runs) {
+    (Backend::file(), Faults::new(), Runs::default())
 }
 
 #[test]
 fn writes_that_collect_behind_a_slow_one_share_a_call() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
-    let (stall, groups) = (switch.stall(), Log::new());
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).start(runs.handler()).unwrap();
+    let (stall, groups) = (faults.stall(), Log::new());
     let first = jobs.send_nowait(0).unwrap();
     stall.await_arrivals(1);
     let note = groups.hook();
-    switch.set(move |records| {
+    faults.set(move |records| {
         note(records.len());
         Ok(())
     });
@@ -122,13 +123,13 @@ fn writes_that_collect_behind_a_slow_one_share_a_call() {
 #[test]
 fn a_full_buffer_hands_jobs_back_while_the_pool_still_takes_them() {
     for (jobs_limit, bytes_limit) in [(3, usize::MAX), (usize::MAX, 6)] {
-        let ((site, switch, runs), (pool, gate)) = (set_up(), held_worker(0, WhenFull::Reject));
-        let jobs = switch
-            .layer(&site, &pool)
+        let ((backend, faults, runs), (pool, gate)) = (set_up(), held_worker(0, WhenFull::Reject));
+        let jobs = faults
+            .layer(&backend, &pool)
             .buffer(jobs_limit, bytes_limit)
             .start(runs.handler())
             .unwrap();
-        let stall = switch.stall();
+        let stall = faults.stall();
         let _receipts = [10, 11, 12].map(|job| jobs.send_nowait(job).unwrap());
         let refused = jobs.send(13).unwrap_err();
         assert_eq!((refused.cause().clone(), refused.into_inner()), (Cause::BufferFull, 13));
@@ -143,10 +144,10 @@ fn a_full_buffer_hands_jobs_back_while_the_pool_still_takes_them() {
 
 #[test]
 fn a_send_that_times_out_gets_its_job_back_and_frees_its_room() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let layer = switch.layer(&site, &pool).store_first(true).buffer(2, 100).send_timeout(MOMENT);
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let layer = faults.layer(&backend, &pool).store_first(true).buffer(2, 100).send_timeout(MOMENT);
     let jobs = layer.start(runs.handler()).unwrap();
-    let stall = switch.stall();
+    let stall = faults.stall();
     let first = jobs.send_nowait(0).unwrap();
     stall.await_arrivals(1);
     for job in 1..5 {
@@ -157,21 +158,21 @@ fn a_send_that_times_out_gets_its_job_back_and_frees_its_room() {
     first.wait_timeout(Duration::MAX).unwrap();
     runs.await_jobs([0]);
     finish(jobs);
-    site.assert_empty();
+    backend.assert_empty();
 }
 
 #[test]
-fn a_failure_hands_the_job_back_but_an_absence_keeps_it_waiting() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
-    let error = switch.fail_with(StoreErrorKind::Io);
+fn a_failure_hands_the_job_back_but_an_unavailable_store_keeps_it_waiting() {
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).start(runs.handler()).unwrap();
+    let error = faults.fail_with(StoreErrorKind::Io);
     let refused = jobs.send(0).unwrap_err();
     assert_eq!((refused.cause().clone(), refused.into_inner()), (Cause::Store(error), 0));
 
-    switch.set(|_| fail("a bug"));
+    faults.set(|_| fail("a bug"));
     assert!(jobs.send(1).unwrap_err().to_string().ends_with("the store panicked: a bug"));
 
-    let error = Some(switch.fail_with(StoreErrorKind::Unavailable));
+    let error = Some(faults.fail_with(StoreErrorKind::Unavailable));
     let mut receipt = jobs.send_nowait(2).unwrap();
     eventually("the absence is noticed", || jobs.stats().store_error == error);
     let refused = jobs.send_nowait(3).unwrap().wait_timeout(MOMENT).unwrap_err();
@@ -180,7 +181,7 @@ fn a_failure_hands_the_job_back_but_an_absence_keeps_it_waiting() {
         std::pin::Pin::new(&mut receipt).poll(&mut Context::from_waker(Waker::noop())).is_pending()
     );
 
-    switch.mend();
+    faults.clear();
     assert_eq!(pollster::block_on(receipt).unwrap().place, Place::Store);
     runs.await_jobs([2]);
     assert_eq!(jobs.stats().store_error, None);
@@ -188,28 +189,28 @@ fn a_failure_hands_the_job_back_but_an_absence_keeps_it_waiting() {
 
 #[test]
 fn a_job_whose_receipt_is_dropped_is_kept_whether_it_fails_before_or_after() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
-    let stall = switch.stall();
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).start(runs.handler()).unwrap();
+    let stall = faults.stall();
     drop(jobs.send_nowait(0));
     stall.await_arrivals(1);
-    switch.fail_with(StoreErrorKind::Io);
+    faults.fail_with(StoreErrorKind::Io);
     drop(jobs.send_nowait(1));
     let unread = jobs.send_nowait(2).unwrap();
     stall.open();
     eventually("the write fails", || unread.is_ready());
     drop(unread);
-    switch.mend();
+    faults.clear();
     runs.await_jobs(0..3);
 }
 
 #[test]
 fn a_record_that_the_store_never_takes_holds_up_no_other_and_is_returned_at_shutdown() {
-    let ((site, switch, runs), (pool, _gate)) = (set_up(), held_worker(8, WhenFull::Reject));
-    let jobs = switch.layer(&site, &pool).start(runs.handler()).unwrap();
+    let ((backend, faults, runs), (pool, _gate)) = (set_up(), held_worker(8, WhenFull::Reject));
+    let jobs = faults.layer(&backend, &pool).start(runs.handler()).unwrap();
     let error = StoreError::new(StoreErrorKind::Refused, "not that one");
     let refusal = Err(error.clone());
-    switch.set(move |records| match records.iter().any(|record| *record.body == *b"3") {
+    faults.set(move |records| match records.iter().any(|record| *record.body == *b"3") {
         true => refusal.clone(),
         false => Ok(()),
     });
@@ -224,61 +225,61 @@ fn a_record_that_the_store_never_takes_holds_up_no_other_and_is_returned_at_shut
 
 #[test]
 fn failed_jobs_do_not_pile_up_without_end_while_the_store_is_down() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
     let succeed = runs.handler();
     let jobs =
-        switch.layer(&site, &pool).buffer(10, usize::MAX).start(move |job, attempt| match attempt
-            .number
-        {
-            1 => Err("no".into()),
-            _ => succeed(job, attempt),
-        });
+        faults.layer(&backend, &pool).buffer(10, usize::MAX).start(
+            move |job, attempt| match attempt.number {
+                1 => Err("no".into()),
+                _ => succeed(job, attempt),
+            },
+        );
     let jobs = jobs.unwrap();
-    switch.fail_with(StoreErrorKind::Io);
+    faults.fail_with(StoreErrorKind::Io);
     let is_taken = |&job: &u32| {
         pool.wait_idle();
         jobs.send(job).is_ok()
     };
     assert_eq!((0..100).filter(is_taken).count(), 10);
-    switch.mend();
+    faults.clear();
     runs.await_jobs(0..10);
     assert_eq!(jobs.send(10).unwrap().place, Place::Pool);
 }
 
 #[test]
 fn jobs_whose_failures_go_unread_still_fill_the_buffer() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).buffer(10, usize::MAX);
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).buffer(10, usize::MAX);
     let jobs = jobs.start(runs.handler()).unwrap();
-    switch.fail_with(StoreErrorKind::Io);
+    faults.fail_with(StoreErrorKind::Io);
     for job in 0..10 {
         let unread = jobs.send_nowait(job).unwrap();
         eventually("the write fails", || unread.is_ready());
     }
     eventually("the buffer is full", || *jobs.send(10).unwrap_err().cause() == Cause::BufferFull);
-    switch.mend();
+    faults.clear();
     runs.await_jobs(0..10);
 }
 
 #[test]
 fn a_stored_job_stays_stored_until_its_retry_is() {
-    let ((site, switch, runs), (pool, gate)) = (set_up(), held_worker(0, WhenFull::Reject));
-    let jobs = switch.layer(&site, &pool).start(|_: &u32, _| Err("no".into())).unwrap();
+    let ((backend, faults, runs), (pool, gate)) = (set_up(), held_worker(0, WhenFull::Reject));
+    let jobs = faults.layer(&backend, &pool).start(|_: &u32, _| Err("no".into())).unwrap();
     jobs.send(5).unwrap();
-    switch.fail_with(StoreErrorKind::Io);
+    faults.fail_with(StoreErrorKind::Io);
     gate.open();
     eventually("the job fails", || jobs.stats().failed == 1);
     finish(jobs);
-    let _jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let _jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     runs.await_jobs([5]);
 }
 
 #[test]
 fn a_shutdown_on_a_stuck_store_returns_every_job_and_ends_every_receipt() {
     for limit in [Duration::ZERO, 100 * MOMENT] {
-        let ((site, switch, runs), (pool, _gate)) = (set_up(), held_worker(2, WhenFull::Reject));
-        let jobs = switch.layer(&site, &pool).start(runs.handler()).unwrap();
-        let stall = switch.stall();
+        let ((backend, faults, runs), (pool, _gate)) = (set_up(), held_worker(2, WhenFull::Reject));
+        let jobs = faults.layer(&backend, &pool).start(runs.handler()).unwrap();
+        let stall = faults.stall();
         let [_, _, kept, unread, dropped] =
             [0, 1, 2, 3, 4].map(|job| jobs.send_nowait(job).unwrap());
         drop(dropped);
@@ -299,9 +300,9 @@ fn a_shutdown_on_a_stuck_store_returns_every_job_and_ends_every_receipt() {
 
 #[test]
 fn an_accepted_job_that_can_never_be_stored_is_stranded_and_not_dropped() {
-    let (site, pool, gate) = (Site::file(), ThreadPool::single().unwrap(), Gate::new());
+    let (backend, pool, gate) = (Backend::file(), ThreadPool::single().unwrap(), Gate::new());
     let wait = gate.task();
-    let jobs = site.layer(&pool).start(move |job: &f64, _| {
+    let jobs = backend.layer(&pool).start(move |job: &f64, _| {
         if !job.is_nan() {
             wait();
         }
@@ -324,8 +325,8 @@ fn an_accepted_job_that_can_never_be_stored_is_stranded_and_not_dropped() {
 
 #[test]
 fn stranded_jobs_that_fill_the_buffers_bytes_keep_new_ones_out_of_the_pool() {
-    let (site, pool) = (Site::file(), ThreadPool::single().unwrap());
-    let layer = site.layer(&pool).buffer(100, 16 << 20);
+    let (backend, pool) = (Backend::file(), ThreadPool::single().unwrap());
+    let layer = backend.layer(&pool).buffer(100, 16 << 20);
     let jobs = layer.start(|_: &String, _| Err("no".into())).unwrap();
     let huge = || "x".repeat(16 << 20);
     assert_eq!(jobs.send(huge()).unwrap().place, Place::Pool);
@@ -336,10 +337,10 @@ fn stranded_jobs_that_fill_the_buffers_bytes_keep_new_ones_out_of_the_pool() {
 }
 
 #[test]
-fn a_stores_absence_is_not_reported_once_nothing_waits_for_it() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
-    let error = Some(switch.fail_with(StoreErrorKind::Unavailable));
+fn an_unavailable_store_is_not_reported_once_nothing_waits_for_it() {
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).start(runs.handler()).unwrap();
+    let error = Some(faults.fail_with(StoreErrorKind::Unavailable));
     let receipt = jobs.send_nowait(0).unwrap();
     eventually("the absence is noticed", || jobs.stats().store_error == error);
     assert_eq!(receipt.wait_timeout(MOMENT).unwrap_err().cause(), &Cause::TimedOut(error));
@@ -347,10 +348,10 @@ fn a_stores_absence_is_not_reported_once_nothing_waits_for_it() {
 }
 
 #[test]
-fn a_store_that_hands_every_job_back_gets_a_rest_between_calls() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
-    switch.fail_with(StoreErrorKind::Denied);
+fn a_store_that_hands_every_job_back_gets_a_cool_down_between_calls() {
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).start(runs.handler()).unwrap();
+    faults.fail_with(StoreErrorKind::Denied);
     let start = Instant::now();
     (0..3).for_each(|job| _ = jobs.send(job).unwrap_err());
     assert!(start.elapsed() >= Duration::from_millis(100));
@@ -358,9 +359,9 @@ fn a_store_that_hands_every_job_back_gets_a_rest_between_calls() {
 
 #[test]
 fn a_receipt_that_has_reported_a_failure_never_reports_success() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
-    let jobs = switch.layer(&site, &pool).store_first(true).start(runs.handler()).unwrap();
-    switch.fail_with(StoreErrorKind::Io);
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let jobs = faults.layer(&backend, &pool).store_first(true).start(runs.handler()).unwrap();
+    faults.fail_with(StoreErrorKind::Io);
     let mut receipt = jobs.send_nowait(0).unwrap();
     pollster::block_on(&mut receipt).unwrap_err();
     catch_unwind(AssertUnwindSafe(|| receipt.wait())).unwrap_err();
@@ -368,9 +369,9 @@ fn a_receipt_that_has_reported_a_failure_never_reports_success() {
 
 #[test]
 fn every_job_runs_once_and_leaves_a_store_that_often_fails_to_take_and_settle() {
-    let ((site, switch, runs), pool) = (set_up(), ThreadPool::single().unwrap());
+    let ((backend, faults, runs), pool) = (set_up(), ThreadPool::single().unwrap());
     let failures = Some([0, 0].map(AtomicU32::new));
-    let store = Switched(FileStore::open(site.path()).unwrap(), switch, failures);
+    let store = FaultyStore(FileStore::open(backend.path()).unwrap(), faults, failures);
     let layer = pool.overflow_to(store).store_first(true).send_timeout(TIMEOUT);
     let jobs = layer.start(runs.handler()).unwrap();
     for job in 0..10 {
@@ -379,30 +380,31 @@ fn every_job_runs_once_and_leaves_a_store_that_often_fails_to_take_and_settle() 
     }
     finish(jobs);
     assert_eq!(runs.all().len(), 10);
-    site.assert_empty();
+    backend.assert_empty();
 }
 
 #[test]
 fn a_drop_stores_the_queued_jobs_and_frees_the_handler() {
-    let ((site, _, runs), (pool, gate)) = (set_up(), held_worker(5, WhenFull::Reject));
+    let ((backend, _, runs), (pool, gate)) = (set_up(), held_worker(5, WhenFull::Reject));
     let capture = Arc::new(());
     let held = capture.clone();
-    let jobs = site.layer(&pool).start(move |_: &u32, _| Err(format!("{held:?}").into())).unwrap();
+    let jobs =
+        backend.layer(&pool).start(move |_: &u32, _| Err(format!("{held:?}").into())).unwrap();
     (0..5).for_each(|job| _ = jobs.send(job).unwrap());
     drop(jobs);
     gate.open();
     pool.wait_idle();
     assert_eq!(Arc::strong_count(&capture), 1);
-    let _jobs = site.layer(&pool).start(runs.handler()).unwrap();
+    let _jobs = backend.layer(&pool).start(runs.handler()).unwrap();
     runs.await_jobs(0..5);
 }
 
 #[test]
 fn settings_that_cannot_work_are_refused_by_name() {
-    let (site, pool) = (Site::file(), ThreadPool::single().unwrap());
+    let (backend, pool) = (Backend::file(), ThreadPool::single().unwrap());
     let refused = |layer: OverflowBuilder| layer.start(|(): &(), _| Ok(())).unwrap_err().setting();
-    assert_eq!(refused(site.layer(&pool).attempts(0)), "attempts");
-    assert_eq!(refused(site.layer(&pool).backoff(2 * MOMENT, MOMENT)), "backoff");
-    assert_eq!(refused(site.layer(&pool).buffer(0, 1)), "buffer");
-    assert_eq!(refused(site.layer(&pool).max_job_bytes((16 << 20) + 1)), "max_job_bytes");
+    assert_eq!(refused(backend.layer(&pool).attempts(0)), "attempts");
+    assert_eq!(refused(backend.layer(&pool).backoff(2 * MOMENT, MOMENT)), "backoff");
+    assert_eq!(refused(backend.layer(&pool).buffer(0, 1)), "buffer");
+    assert_eq!(refused(backend.layer(&pool).max_job_bytes((16 << 20) + 1)), "max_job_bytes");
 }

@@ -4,9 +4,9 @@
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 
+mod backend;
 mod broker;
 mod service;
-mod site;
 
 mod both_stores;
 mod failing_store;

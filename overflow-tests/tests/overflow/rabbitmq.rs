@@ -1,4 +1,4 @@
-//! What is particular to the RabbitMQ store.
+//! Tests that apply only to the RabbitMQ store.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use pollster::block_on;
 use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::prelude::*;
 
+use crate::backend::{Backend, MOMENT, Runs, await_dead_letters, finish};
 use crate::broker::{self, Broker};
 use crate::service::{Journal, Service};
-use crate::site::{MOMENT, Runs, Site, await_dead_letters, finish};
 use crate::support::{TIMEOUT, eventually, held_worker};
 
 /// What Python's `uuid.uuid5(uuid.NAMESPACE_OID, "order-17")` gives.
@@ -69,7 +69,7 @@ fn a_bad_url_or_setting_is_refused_without_a_word_of_the_password() {
 #[test]
 #[ignore = "needs scripts/with-rabbitmq"]
 fn a_wrong_password_is_refused_and_no_password_reaches_a_log() {
-    let broker = Broker::alone();
+    let broker = Broker::exclusive();
     let log = tempfile::NamedTempFile::new().unwrap();
     let switch = Arc::new(());
     let is_on = Arc::downgrade(&switch);
@@ -140,8 +140,8 @@ fn a_retry_queue_with_other_arguments_fails_only_its_own_records() {
 #[test]
 #[ignore = "needs scripts/with-rabbitmq"]
 fn readers_of_dead_letters_each_see_them_all() {
-    let (site, pool) = (Site::Queue(Broker::shared()), ThreadPool::single().unwrap());
-    let layers = [(); 2].map(|()| site.layer(&pool).attempts(1));
+    let (backend, pool) = (Backend::Queue(Broker::shared()), ThreadPool::single().unwrap());
+    let layers = [(); 2].map(|()| backend.layer(&pool).attempts(1));
     let layers = layers.map(|layer| layer.start(|_: &u32, _| Err("no".into())).unwrap());
     (0..50).for_each(|job| _ = layers[0].send(job).unwrap());
     await_dead_letters(&layers[0], 50);
@@ -321,13 +321,14 @@ fn every_call_works_inside_a_tokio_runtime() {
 #[test]
 #[ignore = "needs scripts/with-rabbitmq"]
 fn a_broker_may_be_away_at_the_start_and_restart_or_crash_in_mid_burst() {
-    let (broker, pool, runs) = (Broker::alone(), ThreadPool::fixed(2).unwrap(), Runs::default());
+    let (broker, pool, runs) =
+        (Broker::exclusive(), ThreadPool::fixed(2).unwrap(), Runs::default());
     broker.control(&["stop"]);
     let jobs = start(store(&broker), &pool, &runs);
-    let away = || {
+    let is_unavailable = || {
         jobs.stats().store_error.is_some_and(|error| error.kind() == StoreErrorKind::Unavailable)
     };
-    eventually("the absence is noticed", away);
+    eventually("the broker is reported as unavailable", is_unavailable);
 
     let ids = thread::scope(|scope| {
         let restarts = scope.spawn(|| {
@@ -362,7 +363,7 @@ fn connection_threads() -> usize {
 #[test]
 #[ignore = "needs scripts/with-rabbitmq"]
 fn under_a_memory_alarm_nothing_hangs_or_is_called_stored_and_shutdown_is_on_time() {
-    let (broker, (pool, _gate)) = (Broker::alone(), held_worker(0, WhenFull::Reject));
+    let (broker, (pool, _gate)) = (Broker::exclusive(), held_worker(0, WhenFull::Reject));
     let layer = pool.overflow_to(store(&broker).connect().unwrap()).buffer(600, usize::MAX);
     let jobs = layer.start(|_: &(u32, String), _| Ok(())).unwrap();
     broker.set_memory_alarm(true);
@@ -390,7 +391,7 @@ fn under_a_memory_alarm_nothing_hangs_or_is_called_stored_and_shutdown_is_on_tim
 #[ignore = "needs scripts/with-rabbitmq"]
 fn under_a_memory_alarm_stored_jobs_still_drain_and_afterwards_each_accepted_job_runs() {
     let (broker, (pool, gate), runs) =
-        (Broker::alone(), held_worker(0, WhenFull::Reject), Runs::default());
+        (Broker::exclusive(), held_worker(0, WhenFull::Reject), Runs::default());
     let jobs = start(store(&broker), &pool, &runs);
     let mut ids: HashMap<_, _> = (0..100).map(|job| (job, jobs.send(job).unwrap().id)).collect();
     broker.set_memory_alarm(true);
@@ -410,29 +411,31 @@ fn under_a_memory_alarm_stored_jobs_still_drain_and_afterwards_each_accepted_job
 #[test]
 #[ignore = "needs scripts/with-rabbitmq"]
 fn three_processes_of_two_versions_share_a_queue_through_restarts_and_a_kill() {
-    let site = Site::Queue(Broker::shared());
+    let backend = Backend::Queue(Broker::shared());
     let (journal, victim, idler) = (Journal::default(), Journal::default(), Journal::default());
-    let mut services =
-        vec![Service::start(&site, 1, 400, &journal), Service::start(&site, 2, 400, &journal)];
+    let mut services = vec![
+        Service::start(&backend, 1, 400, &journal),
+        Service::start(&backend, 2, 400, &journal),
+    ];
     // It sends nothing, so whatever it runs is a share of the others' work.
-    let third = Service::start(&site, 1, 0, &idler);
+    let third = Service::start(&backend, 1, 0, &idler);
     eventually("the third process is up", || idler.count("started") == 1);
     for version in [1, 2, 2] {
         services.remove(0).stop();
-        services.push(Service::start(&site, version, 400, &journal));
+        services.push(Service::start(&backend, version, 400, &journal));
         journal.await_more("stored", 50);
     }
     eventually("the third process has a share", || idler.count("ran") > 0);
     third.stop();
-    let doomed = Service::start(&site, 1, u64::MAX, &victim);
+    let doomed = Service::start(&backend, 1, u64::MAX, &victim);
     victim.await_more("ran", 100);
     doomed.kill();
     eventually("every process has sent its jobs", || journal.count("finished") == 5);
 
-    // Only version 2 is left, and can read what version 1 could not.
+    // Only version 2 is left, and it can decode the jobs that version 1 could not.
     let stopped = ThreadPool::single().unwrap();
     stopped.shutdown();
-    let operator = site.layer(&stopped).start(|(): &(), _| Ok(())).unwrap();
+    let operator = backend.layer(&stopped).start(|(): &(), _| Ok(())).unwrap();
     let promised =
         [journal.lines("stored"), journal.lines("pool"), victim.lines("stored")].concat();
     eventually("every job has run", || {

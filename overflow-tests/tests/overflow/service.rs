@@ -6,12 +6,12 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use crate::site::Site;
+use crate::backend::Backend;
 use crate::support::eventually;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_service");
 
-/// The lines of any number of services, by their first words.
+/// The lines that any number of services have printed, grouped by their first word.
 #[derive(Clone, Default)]
 pub struct Journal(Arc<Mutex<HashMap<String, Vec<String>>>>);
 
@@ -30,7 +30,7 @@ impl Journal {
         eventually(&format!("a service prints {word:?}"), || self.count(word) >= goal);
     }
 
-    /// Whether every job that was printed after `word` has run.
+    /// Whether every job whose id was printed on a line that starts with `word` has run.
     pub fn all_ran(&self, word: &str) -> bool {
         let ran = HashSet::<String>::from_iter(self.lines("ran"));
         self.lines(word).iter().all(|id| ran.contains(id))
@@ -43,9 +43,9 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn start(site: &Site, version: u32, sends: u64, journal: &Journal) -> Self {
+    pub fn start(backend: &Backend, version: u32, sends: u64, journal: &Journal) -> Self {
         let mut command = Command::new(PROGRAM);
-        command.args([version.to_string(), sends.to_string()]).args(site.arguments());
+        command.args([version.to_string(), sends.to_string()]).args(backend.arguments());
         Self::run(command, journal)
     }
 
@@ -61,7 +61,7 @@ impl Service {
         Self { child, listener: Some(listener) }
     }
 
-    /// Lets it shut down.
+    /// Closes the service's input, which makes it shut down, and waits for it to exit.
     #[track_caller]
     pub fn stop(mut self) {
         assert!(self.child.wait().unwrap().success());
