@@ -1,4 +1,5 @@
-//! A bank with two windows open, three more in reserve, and six seats.
+//! A pool shown as a bank: two windows are open (core threads), three more can open (up to the
+//! max), and six seats are the queue.
 //!
 //! Customers are tasks, and stay at their window until closing time. Every figure and every number
 //! in the drawing is read from the live pool, or reported by a task.
@@ -75,7 +76,7 @@ impl Bank {
         )
     }
 
-    /// Serves everyone who is inside, and returns the floor with all who were served.
+    /// Serves everyone who is inside, and returns the record of who was served.
     fn close(self) -> Floor {
         self.floor.0.lock().unwrap().closing = true;
         self.floor.1.notify_all();

@@ -16,16 +16,17 @@ const CYCLE: usize = 2_000;
 const BURST: usize = 1_000;
 const GAP: Duration = Duration::from_micros(40);
 const RISK_CHECK: Duration = Duration::from_micros(5);
-/// Less than a full queue takes to drain, so a burst leaves stale orders.
+/// Shorter than the time to drain a full queue, so some orders of each burst expire.
 const STALE_AFTER: Duration = Duration::from_micros(500);
 const CAPACITY: usize = 512;
 
-/// From arrival to the end of the check. With a slot for each message, no worker waits to record.
+/// The time from each message's arrival to the end of its check. Each message has its own slot, so
+/// workers never wait for each other to record a time.
 static LATENCIES: [OnceLock<Duration>; MESSAGES] = [const { OnceLock::new() }; MESSAGES];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let cpus = core_affinity::get_core_ids().unwrap_or_default();
-    // Spinning pays only if each thread has a CPU to itself, and only Linux can pin a pool.
+    // Spinning helps only if each thread has a CPU to itself, and only Linux can pin a pool.
     let pinned = cfg!(target_os = "linux") && cpus.len() > 1;
 
     let builder = Builder::new().name("risk").queue(Queue::priority(2, CAPACITY)).prestart(true);
@@ -46,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let (mut rejected, mut retried) = (0, 0);
     for id in 0..MESSAGES {
         let arrived = receive(id, relax);
-        // A task that can expire has 40 bytes for its captures before it allocates.
+        // A task that can expire needs no allocation if its captures fit in 40 bytes.
         let check = move || check_risk(id, arrived);
 
         if is_cancel(id) {
@@ -66,7 +67,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
     }
 
-    // The figures are exact only once the pool is at rest.
+    // The pool's statistics are exact only once it is idle.
     pool.wait_idle();
     let expired = usize::try_from(pool.stats().expired)?;
     let (cancel_ids, order_ids): (Vec<_>, Vec<_>) = (0..MESSAGES).partition(|&id| is_cancel(id));
@@ -79,7 +80,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     );
     println!("{} cancels: {retried} had to wait for room", cancel_ids.len());
     println!("\n{:8}{:>10}{:>10}{:>10}{:>10}", "", "p50", "p90", "p99", "max");
-    // Only checked orders have a latency, so expiry trims their tail.
+    // Expired orders have no latency, so the orders' percentiles leave out the longest waits.
     print_percentiles("orders", &orders);
     print_percentiles("cancels", &cancels);
 
@@ -106,7 +107,7 @@ fn check_risk(id: usize, arrived: Instant) {
     LATENCIES[id].set(arrived.elapsed()).expect("a message is checked only once");
 }
 
-/// A sleep cannot be as short as a few microseconds.
+/// Waits in a loop, because a sleep cannot be as short as a few microseconds.
 fn busy_wait(time: Duration, relax: fn()) {
     let start = Instant::now();
     while start.elapsed() < time {

@@ -1,4 +1,4 @@
-//! A burst of 100,000 notifications through a pool that holds 10,050, and an account of each.
+//! Sends a burst of 100,000 notifications through a pool that holds 10,050, and accounts for each.
 //!
 //! ```sh
 //! cargo run --release --features overflow --example notifications
@@ -21,19 +21,19 @@ use ctlpool::{Queue, ThreadPool};
 use serde::{Deserialize, Serialize};
 
 const USERS: usize = 100_000;
-/// The receipts that the sender keeps in flight: fewer than the buffer holds.
+/// How many unconfirmed sends the sender allows: fewer than the overflow buffer holds.
 const IN_FLIGHT: usize = 8_000;
 const TIME_LIMIT: Duration = Duration::from_secs(55);
 
 #[derive(Serialize, Deserialize)]
 struct Notification {
-    /// Tells this run's jobs from those that an interrupted one has left on a broker.
+    /// Distinguishes this run's jobs from those that an interrupted run has left on a broker.
     run: u64,
     user: usize,
     text: String,
 }
 
-/// Stands for a mail server, which is slow, sometimes busy, and does not know some users.
+/// Stands in for a mail server, which is slow, sometimes busy, and does not know some users.
 fn deliver(notification: &Notification, attempt: Attempt) -> HandlerResult {
     thread::sleep(Duration::from_millis(2));
     match notification.user {

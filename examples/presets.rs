@@ -1,4 +1,4 @@
-//! Which thread runs each of ten tasks, in each of the three presets.
+//! Shows which thread runs each of ten tasks, in each of the three presets.
 
 use std::error::Error;
 use std::thread;

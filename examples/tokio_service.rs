@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-/// More than the pool can hold, so that some always await room.
+/// More clients than the pool can hold tasks, so that some are always waiting for room.
 const CLIENTS: usize = 32;
 const GRACE: Duration = Duration::from_millis(300);
 
@@ -27,7 +27,7 @@ static POOL: LazyLock<PoolHandle> = LazyLock::new(|| {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    // This comes before the first use of the pool, which needs the recorder when it is built.
+    // The pool is built on first use, and the metrics recorder must be installed before that.
     let address = serve_metrics()?;
 
     let mut clients = JoinSet::new();
@@ -79,7 +79,7 @@ async fn client() -> usize {
 /// Stands in for a blocking library. Returns how many pages it finished.
 fn render(pages: u32) -> u32 {
     for page in 0..pages {
-        // A thread cannot be interrupted, so a long task has to ask.
+        // A thread cannot be interrupted, so a long task has to poll `should_stop`.
         if ctlpool::should_stop() {
             return page;
         }
@@ -101,7 +101,8 @@ async fn shut_down() {
     let start = Instant::now();
     POOL.shutdown();
     if timeout(GRACE, POOL.terminated()).await.is_err() {
-        // Dropping the queued tasks tells their handles. Running ones see `should_stop`.
+        // Dropping the queued tasks resolves their handles. For running tasks, `should_stop` turns
+        // true.
         let dropped = POOL.shutdown_now().len();
         println!("\nout of time: dropped {dropped} queued tasks, and told the rest to stop");
         if timeout(GRACE, POOL.terminated()).await.is_err() {
