@@ -30,9 +30,9 @@ impl Cpus {
         cpus
     }
 
-    /// Like `of_this_thread`, but may miss a new cgroup limit: to read that costs as much as to
-    /// start a thread.
-    pub(crate) fn of_this_thread_lately() -> Self {
+    /// Like `of_this_thread`, but reuses this thread's last answer if its mask is the same. That
+    /// may miss a new cgroup limit, but to read the limit costs as much as to start a thread.
+    pub(crate) fn of_this_thread_cached() -> Self {
         #[cfg(target_os = "linux")]
         if let Some(last) = LAST_READ.with(std::cell::Cell::get)
             && last.mask == rustix::thread::sched_getaffinity(None).ok()
@@ -42,7 +42,8 @@ impl Cpus {
         Self::of_this_thread()
     }
 
-    /// Tries the CPUs out on a thread of its own: Linux leaves out any that it will not give.
+    /// Fails unless every CPU is available. Linux silently leaves out those that are not, so the
+    /// mask is tried out on a temporary thread.
     #[cfg(target_os = "linux")]
     pub(crate) fn exactly(list: &[usize]) -> io::Result<Self> {
         use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -64,14 +65,13 @@ impl Cpus {
         Err(io::Error::new(io::ErrorKind::Unsupported, "only Linux is supported"))
     }
 
-    /// The same CPUs, with a count of all that the pool and its builder have between them.
-    pub(crate) fn counting_also(mut self, pinned: &[usize]) -> Self {
+    /// How many CPUs these and `others` are together.
+    pub(crate) fn count_with(&self, others: &[usize]) -> usize {
         #[cfg(target_os = "linux")]
-        let pinned = Vec::from_iter(
-            pinned.iter().filter(|&&cpu| self.mask.is_none_or(|own| !own.is_set(cpu))),
+        let others = Vec::from_iter(
+            others.iter().filter(|&&cpu| self.mask.is_none_or(|own| !own.is_set(cpu))),
         );
-        self.count += pinned.len();
-        self
+        self.count + others.len()
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -80,7 +80,7 @@ impl Cpus {
 
     /// Moves the calling thread to these CPUs. On Linux a new thread inherits the mask of the one
     /// that started it, which for a worker is some submitter, perhaps a pinned one.
-    pub(crate) fn adopt(&self) {
+    pub(crate) fn move_this_thread(&self) {
         #[cfg(target_os = "linux")]
         if let Some(mask) = &self.mask {
             // Refused only if all of these CPUs have been taken away; the inherited ones remain.

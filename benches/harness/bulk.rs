@@ -143,7 +143,7 @@ pub fn cases() -> Vec<Case> {
                     async_calls(runtime, callers, calls, move |id| {
                         let room = room.clone();
                         async move {
-                            let _place = room.acquire().await.unwrap();
+                            let _permit = room.acquire().await.unwrap();
                             assert_eq!(tokio::task::spawn_blocking(move || id).await.unwrap(), id);
                         }
                     })

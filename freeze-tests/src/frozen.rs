@@ -18,7 +18,7 @@ const WORKERS: usize = 2;
 /// One run of a case. The victim's tasks come from here, so that they are accounted for.
 struct Scene {
     pool: ThreadPool,
-    places: usize,
+    permits: usize,
     trap: Arc<Trap>,
     /// Holds workers until the victim is frozen.
     gate: Gate,
@@ -49,7 +49,7 @@ impl Scene {
         });
     }
 
-    /// The places in use, as a refusal would count them.
+    /// The permits in use, as a refusal would count them.
     fn unfinished(&self) -> usize {
         let stats = self.pool.stats();
         stats.active + stats.queued
@@ -60,7 +60,7 @@ impl Scene {
         let ran = Arc::new(AtomicUsize::new(0));
         let (mut sent, mut unfinished) = (0, Vec::<TaskHandle<_>>::new());
         while sent < TRAFFIC {
-            while unfinished.len() < self.places - 1 {
+            while unfinished.len() < self.permits - 1 {
                 let ran = ran.clone();
                 unfinished.push(self.pool.try_submit(move || ran.fetch_add(1, SeqCst)).unwrap());
                 sent += 1;
@@ -80,7 +80,7 @@ fn at_every_step(builder: Builder, capacity: usize, case: impl Fn(&Scene)) {
     let is_frozen_at = |step: &usize| {
         let scene = Scene {
             pool: builder.clone().build().unwrap(),
-            places: WORKERS + capacity,
+            permits: WORKERS + capacity,
             trap: Trap::before_step(*step),
             gate: Gate::new(),
             pending: Arc::new(()),

@@ -8,8 +8,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Completions;
-use crate::pool::{PoolHandle, SubmitError};
-use crate::task::{Host, Job, TaskError, TaskHandle};
+use crate::pool::{PoolHandle, RejectReason, SubmitError};
+use crate::task::{Job, TaskError, TaskHandle};
 use crate::wait::Moment;
 
 /// How often `invoke_any` looks at the pool while it waits for its own tasks.
@@ -65,6 +65,22 @@ impl<T, F: Fn(&mut T)> Drop for Finally<T, F> {
     }
 }
 
+/// Submits `job` as soon as there is room, if that is within `limit`. A pool that stays full has
+/// not refused the job, which comes back as it is.
+fn submit_within<J: Job>(
+    pool: &PoolHandle,
+    job: J,
+    limit: Duration,
+) -> Result<Result<TaskHandle<J::Output>, SubmitError>, J> {
+    let pool = pool.layer_api();
+    match pool.reserve_briefly().or_else(|_| pool.reserve(limit)) {
+        Ok(reservation) => Ok(reservation.submit(job).map_err(SubmitError::from)),
+        // A worker does not wait for room, so for a worker `Full` means the overcommit ceiling.
+        Err(RejectReason::Full) if limit.is_zero() || !pool.needs_this_thread() => Err(job),
+        Err(reason) => Ok(Err(pool.refusal(reason))),
+    }
+}
+
 impl PoolHandle {
     /// Runs the jobs, and returns their outcomes in the same order. It waits for room as it goes,
     /// whatever the policy, so the batch may be larger than the pool.
@@ -104,14 +120,14 @@ impl PoolHandle {
         let (mut batch, mut never_submitted) = (Finally(Vec::new(), cancel_all), 0);
         for job in jobs {
             let left = Some(budget.left()).filter(|left| !left.is_zero());
-            match left.map(|left| self.task().submit_within(job, left)) {
+            match left.map(|left| submit_within(self, job, left)) {
                 Some(Ok(answer)) => batch.0.push(answer?),
                 Some(Err(_)) | None => never_submitted += 1,
             }
         }
         // A task that ran on this thread could not be cancelled at the limit.
         let may_run = budget.is_endless();
-        if let Some(last) = batch.0.last().filter(|_| !self.needs_this_thread()) {
+        if let Some(last) = batch.0.last().filter(|_| !self.layer_api().needs_this_thread()) {
             // To watch each task in turn would take its cache line from the worker that runs it.
             last.wait(budget.left(), false);
         }
@@ -165,11 +181,11 @@ impl PoolHandle {
         // The caller sees one failure at most, so the panics among the others are reported.
         let report = |failure| {
             if let Some(TaskError::Panicked(panic)) = failure {
-                self.host().report(panic);
+                self.layer_api().reporter().report(panic);
             }
         };
         let mut last_failure = Finally(None, |failure: &mut Option<_>| report(failure.take()));
-        let (mut next_job, on_worker) = (jobs.next(), self.needs_this_thread());
+        let (mut next_job, on_worker) = (jobs.next(), self.layer_api().needs_this_thread());
         while next_job.is_some() || !batch.0.is_empty() {
             let left = budget.left();
             if left.is_zero() {
@@ -177,22 +193,19 @@ impl PoolHandle {
             }
             // Waiting for room must not keep us from the success of a task that we have submitted.
             let for_room = if batch.0.is_empty() { left } else { Duration::ZERO };
-            let for_outcome =
-                match next_job.take().map(|job| self.task().submit_within(job, for_room)) {
-                    Some(Ok(answer)) => {
-                        batch.0.push(
-                            answer.map_err(|rejected| InvokeError::Rejected(rejected.into()))?,
-                        );
-                        next_job = jobs.next();
-                        Duration::ZERO
-                    }
-                    Some(Err(job)) => {
-                        next_job = Some(job);
-                        left.min(ROOM_CHECK)
-                    }
-                    None if on_worker => left.min(ROOM_CHECK),
-                    None => left,
-                };
+            let for_outcome = match next_job.take().map(|job| submit_within(self, job, for_room)) {
+                Some(Ok(answer)) => {
+                    batch.0.push(answer.map_err(InvokeError::Rejected)?);
+                    next_job = jobs.next();
+                    Duration::ZERO
+                }
+                Some(Err(job)) => {
+                    next_job = Some(job);
+                    left.min(ROOM_CHECK)
+                }
+                None if on_worker => left.min(ROOM_CHECK),
+                None => left,
+            };
             match batch.0.next_within(for_outcome, false) {
                 Some((_, Ok(result))) => return Ok(result),
                 Some((_, Err(failure))) => report(last_failure.0.replace(failure)),

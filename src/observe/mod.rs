@@ -1,12 +1,17 @@
 //! Metrics and traces, for the pools that ask for them.
 //!
-//! Such a pool wraps each job with a [`SubmitContext`]. Others run none of this, whatever the features.
+//! Such a pool has an [`Observer`], and wraps each job with a [`SubmitContext`], which enters the
+//! submitter's span and writes the histograms in `timings`. Counters and gauges cost a task
+//! nothing: `sampler` copies them from the pool's statistics, on a thread of its own.
+//!
+//! Other pools run none of this, whatever the features. This module knows nothing of tasks.
 
 #![cfg_attr(
     not(all(feature = "metrics", feature = "tracing")),
     allow(unused_variables, dead_code, reason = "each feature uses a part")
 )]
 
+mod count;
 #[cfg(feature = "metrics")]
 mod sampler;
 #[cfg(feature = "metrics")]
@@ -16,10 +21,11 @@ use std::fmt::Display;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 
+pub(crate) use count::EventCount;
 #[cfg(feature = "metrics")]
 pub use sampler::publish_metrics;
 #[cfg(feature = "metrics")]
-pub(crate) use sampler::{Life, Reading, Sample, watch};
+pub(crate) use sampler::{Life, Reading, Sample};
 use smol_str::SmolStr;
 #[cfg(feature = "tracing")]
 use tracing::Span;
@@ -27,7 +33,7 @@ use tracing::Span;
 use crate::unwind::{Payload, catch, message_of};
 use crate::wait::Moment;
 
-/// Gives a stamp one size in every build, so that no feature decides which jobs are inline.
+/// Gives a context one size in every build, so that no feature decides which jobs are inline.
 #[cfg(not(feature = "tracing"))]
 type Span = std::convert::Infallible;
 
@@ -40,12 +46,12 @@ pub(crate) struct ObserverOptions {
 
 pub(crate) struct Observer {
     pool: SmolStr,
-    pub(crate) wishes: ObserverOptions,
+    options: ObserverOptions,
     #[cfg(feature = "metrics")]
     timings: Option<timings::Timings>,
 }
 
-/// What a pool has to tell, beyond its counts.
+/// What a pool logs, beyond its counts.
 pub(crate) enum Event<'a> {
     Refused(&'a dyn Display),
     Dropped(&'a dyn Display),
@@ -57,33 +63,47 @@ impl Observer {
     /// Without a feature, no job type is compiled a second time for its wrapper.
     pub(crate) const CAN_EXIST: bool = cfg!(any(feature = "metrics", feature = "tracing"));
 
-    pub(crate) fn new(pool: &SmolStr, wishes: ObserverOptions) -> Option<Arc<Self>> {
-        (wishes != ObserverOptions::default()).then(|| {
+    pub(crate) fn new(pool: &SmolStr, options: ObserverOptions) -> Option<Arc<Self>> {
+        (options != ObserverOptions::default()).then(|| {
             Arc::new(Self {
                 pool: pool.clone(),
-                wishes,
+                options,
                 #[cfg(feature = "metrics")]
-                timings: wishes.metrics.then(|| timings::Timings::register(pool)),
+                timings: options.metrics.then(|| timings::Timings::register(pool)),
             })
         })
     }
 
-    /// For a task that this thread submits now.
-    pub(crate) fn stamp(self: &Arc<Self>, keeps_span: bool) -> SubmitContext {
-        let waiting_since = if self.wishes.metrics { Moment::now() } else { Moment::NEVER };
+    /// For a task that this thread submits now. It calls the subscriber, which is user code.
+    pub(crate) fn submit_context(self: &Arc<Self>) -> SubmitContext {
         #[cfg(feature = "tracing")]
-        let span = (self.wishes.tracing && keeps_span).then(Span::current);
+        let span = self.options.tracing.then(Span::current);
         #[cfg(feature = "tracing")]
         let span = span.filter(|span| !span.is_none()).map(Box::new);
         #[cfg(not(feature = "tracing"))]
         let span = None;
-        SubmitContext { observer: self.clone(), waiting_since, span }
+        SubmitContext { span, ..self.context_without_span() }
+    }
+
+    /// For a task that is timed, but does not run in its submitter's span.
+    pub(crate) fn context_without_span(self: &Arc<Self>) -> SubmitContext {
+        let waiting_since = if self.options.metrics { Moment::now() } else { Moment::NEVER };
+        SubmitContext { observer: self.clone(), waiting_since, span: None }
+    }
+
+    /// Publishes `sample` every second under the pool's name, if the pool has metrics.
+    #[cfg(feature = "metrics")]
+    pub(crate) fn watch(
+        &self,
+        sample: impl Fn() -> Sample + Send + 'static,
+    ) -> std::io::Result<()> {
+        if self.options.metrics { sampler::watch(&self.pool, sample) } else { Ok(()) }
     }
 
     #[cold]
     pub(crate) fn emit(&self, event: Event<'_>) {
         #[cfg(feature = "tracing")]
-        if self.wishes.tracing {
+        if self.options.tracing {
             use tracing::{error, warn};
 
             // A subscriber is user code. Text goes in as `str`, so that it is escaped.
@@ -104,7 +124,7 @@ impl Observer {
     }
 }
 
-/// Where and when a task came from.
+/// The span in which a task was submitted, and the time.
 #[derive(Clone)]
 pub(crate) struct SubmitContext {
     observer: Arc<Observer>,
@@ -112,15 +132,16 @@ pub(crate) struct SubmitContext {
     span: Option<Box<Span>>,
 }
 
-/// Wraps the payload of a panic that has been an event already, while its task's span was open.
+/// Wraps the payload of a panic that has been logged already, inside its task's span.
 pub(crate) struct LoggedPanic(pub(crate) Payload);
 
 impl SubmitContext {
-    /// For a task whose wait begins at another time, or never.
+    /// For a task whose wait begins at another time. `Moment::NEVER` records no wait.
     pub(crate) fn waiting_since(self, waiting_since: Moment) -> Self {
         Self { waiting_since, ..self }
     }
 
+    /// Runs a task in this context's span, and records its times.
     pub(crate) fn around<R>(&self, task: impl FnOnce() -> R) -> R {
         #[cfg(feature = "tracing")]
         let _entered = self.span.as_deref().map(Span::enter);

@@ -20,8 +20,9 @@ pub(crate) type Reading = (&'static str, &'static str, f64);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Life {
     Running,
-    /// But a handle is left, whose refusals still count.
+    /// It has ended, but a handle is left, whose refusals still count.
     Ended,
+    /// It has ended, and no handle is left. This is its last sample.
     Gone,
 }
 
@@ -36,7 +37,7 @@ impl Life {
 }
 
 pub(crate) struct Sample {
-    /// As of before the readings.
+    /// Read before the readings, so that those of a last sample are final.
     pub(crate) life: Life,
     /// The same names each time.
     pub(crate) readings: Vec<Reading>,
@@ -74,7 +75,7 @@ impl Meter {
     }
 }
 
-/// Those that are gone. They must be dropped outside the lock, since they hold hooks.
+/// Sources that have given their last sample. They must be dropped outside the lock, since they hold hooks.
 #[derive(Default)]
 struct Gone(Vec<Watched>);
 
@@ -84,9 +85,9 @@ impl Drop for Gone {
     }
 }
 
-fn publish(namesakes: &mut Vec<Watched>, gone: &mut Gone) {
+fn publish(same_name: &mut Vec<Watched>, gone: &mut Gone) {
     let mut sums = BTreeMap::<&str, (Vec<Gauge>, f64)>::new();
-    let ended = namesakes.extract_if(.., |watched| {
+    let ended = same_name.extract_if(.., |watched| {
         let Sample { life, readings } = (watched.sample)();
         for (meter, (name, _, value)) in watched.meters.iter_mut().zip(readings) {
             match meter {
@@ -94,7 +95,7 @@ fn publish(namesakes: &mut Vec<Watched>, gone: &mut Gone) {
                     counter.increment((value - mem::replace(last, value)) as u64)
                 }
                 Meter::Gauge(gauge) => {
-                    // An earlier namesake may have had another recorder, or none.
+                    // An earlier pool of this name may have had another recorder, or none.
                     let (gauges, sum) = sums.entry(name).or_default();
                     gauges.push(gauge.clone());
                     *sum += if life == Life::Running { value } else { 0.0 };
@@ -116,9 +117,9 @@ pub(crate) fn watch(pool: &str, sample: impl Fn() -> Sample + Send + 'static) ->
     let watched = Watched { meters: meters.collect(), sample: Box::new(sample) };
     let mut gone = Gone::default();
     let mut registry = lock(&REGISTRY);
-    let namesakes = registry.by_pool_name.entry(pool.to_owned()).or_default();
-    namesakes.push(watched);
-    publish(namesakes, &mut gone);
+    let same_name = registry.by_pool_name.entry(pool.to_owned()).or_default();
+    same_name.push(watched);
+    publish(same_name, &mut gone);
     if !registry.has_thread {
         thread::Builder::new().name("ctlpool-metrics".into()).spawn(keep_publishing)?;
         registry.has_thread = true;
@@ -143,8 +144,8 @@ fn keep_publishing() {
 /// A thread does this every second. Call it for exact figures: before a scrape, or at exit.
 pub fn publish_metrics() {
     let mut gone = Gone::default();
-    lock(&REGISTRY).by_pool_name.retain(|_, namesakes| {
-        publish(namesakes, &mut gone);
-        !namesakes.is_empty()
+    lock(&REGISTRY).by_pool_name.retain(|_, same_name| {
+        publish(same_name, &mut gone);
+        !same_name.is_empty()
     });
 }

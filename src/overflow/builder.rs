@@ -111,7 +111,8 @@ impl OverflowBuilder {
             "max_job_bytes",
             format_args!("{max_job_bytes} is out of range; use 1 to {LARGEST_JOB}"),
         )?;
-        let layer = Layer::new(self.settings, self.store, Box::new(handler), self.pool.observer());
+        let observer = self.pool.layer_api().reporter().observer().cloned();
+        let layer = Layer::new(self.settings, self.store, Box::new(handler), observer);
         Overflow::start(layer, self.pool).map_err(|error| {
             BuildError::caused_by(
                 error,

@@ -10,7 +10,7 @@ use crate::observe::{Life, Reading, Sample};
 impl<J: Storable> OverflowHandle<J> {
     pub(super) fn watch(&self) -> io::Result<()> {
         let jobs = self.clone();
-        self.pool.watch(move || Sample {
+        self.pool.layer_api().reporter().watch(move || Sample {
             life: Life::of(jobs.layer.outbox.stage() == OutboxStage::Closed, jobs.has_clones()),
             readings: jobs.readings(),
         })

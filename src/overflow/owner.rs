@@ -66,7 +66,7 @@ impl<J: Storable> Overflow<J> {
         let ended = self.threads_ended.clone();
         let thread =
             thread::Builder::new().name(format!("{}-{role}", pool.name())).spawn(move || {
-                pool.cpus().adopt();
+                pool.layer_api().move_background_thread();
                 work(&layer, &pool);
                 ended.fetch_add(1, Relaxed);
                 layer.progress.fence_and_wake_all();

@@ -4,7 +4,8 @@
 //! | state: 3 | vetoed: 1 | retiring: 1 | max: 14 | core: 14 | starting: 14 | running: 14 |
 //! ```
 //!
-//! A steady-state submit only reads it.
+//! `retiring` is set while one worker checks whether it can retire, and `vetoed` when someone has
+//! objected to that. A submit to a pool that is not growing or shrinking only reads the word.
 
 use std::fmt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -111,30 +112,25 @@ impl Snapshot {
         self.0 & (RETIRING | VETOED) == RETIRING
     }
 
+    /// The word with any proposed retirement called off.
     fn vetoed(self) -> u64 {
         if self.may_lose_worker() { self.0 | VETOED } else { self.0 }
     }
 
     #[inline]
-    pub(super) fn is_overstaffed(self) -> bool {
+    pub(super) fn is_above_max(self) -> bool {
         self.running() > self.max()
     }
 
+    /// A pool with a core size of 0 still needs one worker.
     #[inline]
     pub(super) fn is_below_core(self) -> bool {
         self.workers() < self.core().max(1)
     }
 
-    /// Whether the pool is open, and has workers, none of them leaving.
     #[inline]
-    pub(super) fn is_calm(self) -> bool {
-        self.0 < RETIRING && self.running() > 0
-    }
-
-    /// Whether the pool is open, and has every worker that it may have, none of them leaving.
-    #[inline]
-    pub(super) fn is_steady(self) -> bool {
-        self.0 < RETIRING && self.running() == self.max()
+    pub(super) fn is_at_max(self) -> bool {
+        self.workers() >= self.max()
     }
 }
 
@@ -152,7 +148,7 @@ impl Ctl {
 
     #[inline]
     pub(super) fn load(&self) -> Snapshot {
-        // Acquire: pairs with `update`, so that we see the place of each task that grew the pool.
+        // Acquire: pairs with `update`, so that we see the permit of each task that grew the pool.
         Snapshot(self.0.load(Acquire))
     }
 
@@ -173,7 +169,7 @@ impl Ctl {
         self.update(|ctl| (!ctl.has_reached(state)).then(|| advance(ctl))).is_some()
     }
 
-    /// Reserves room for a worker, if the word is still `seen`.
+    /// Counts a start against core and max, if the word is still `seen`.
     pub(super) fn begin_start(&self, seen: Snapshot) -> bool {
         self.update(|ctl| (ctl == seen).then_some(ctl.0 + STARTING)).is_some()
     }
@@ -185,15 +181,15 @@ impl Ctl {
         before.map_or(0, Snapshot::running) + usize::from(succeeded)
     }
 
-    /// Changes the sizes. A retirement that was proposed under the old ones is off.
+    /// Changes the sizes. A retirement that was proposed under the old ones is vetoed.
     pub(super) fn resize(&self, core: usize, max: usize) {
         self.update(|ctl| Some(ctl.vetoed() - sizes(ctl.core(), ctl.max()) + sizes(core, max)));
     }
 
     /// Takes a worker off the count, if there are more than max. A retirement that counted on this
-    /// worker is off.
-    pub(super) fn shed(&self) -> bool {
-        self.update(|ctl| ctl.is_overstaffed().then(|| ctl.vetoed() - RUNNING)).is_some()
+    /// worker is vetoed.
+    pub(super) fn leave_if_above_max(&self) -> bool {
+        self.update(|ctl| ctl.is_above_max().then(|| ctl.vetoed() - RUNNING)).is_some()
     }
 
     /// Takes a worker off the count, after shutdown.
@@ -201,11 +197,11 @@ impl Ctl {
         self.update(|ctl| Some(ctl.0 - RUNNING));
     }
 
-    /// Takes a worker off the count if more run than the `floor` for this core size, and the rest
-    /// can do without it.
+    /// Takes a worker off the count if more run than `floor` gives for the core size, and
+    /// `can_spare` says that the number left is enough.
     ///
-    /// A submitter takes its place, fences and calls `load_to_rely_on`. We raise the flag, fence
-    /// and count the places. So either we count its task, or it sees the flag and vetoes, or it
+    /// A submitter takes its permit, fences and calls `load_to_rely_on`. We set `retiring`, fence
+    /// and count the permits. So either we count its task, or it sees the flag and vetoes, or it
     /// sees that we have gone. No task is ever queued for a worker that then leaves.
     pub(super) fn retire(
         &self,
@@ -224,15 +220,21 @@ impl Ctl {
         self.update(conclude).is_some_and(leaves)
     }
 
-    /// Loads the word for a submitter that holds a place. None of the workers that it counts will
-    /// retire without having seen that place.
+    /// Loads the word for a submitter that holds a permit. None of the workers that it counts will
+    /// retire without having seen that permit.
+    #[inline]
     pub(super) fn load_to_rely_on(&self) -> Snapshot {
         loop {
             let ctl = self.load();
             if !ctl.may_lose_worker() {
                 return ctl;
             }
-            self.update(|ctl| ctl.may_lose_worker().then_some(ctl.vetoed()));
+            self.veto();
         }
+    }
+
+    #[cold]
+    fn veto(&self) {
+        self.update(|ctl| ctl.may_lose_worker().then_some(ctl.vetoed()));
     }
 }

@@ -1,67 +1,59 @@
-//! The pool. `execute` is the place to start reading.
+//! The pool. Start reading at `submit/execute.rs`, and then `worker/run.rs`.
+//!
+//! A submitter takes a *permit*, of which there are `max + capacity`, and then gives its task to a
+//! new worker or to the queue. A worker pops the task, runs it, and gives the permit back.
+//!
+//! `shared::Pool` holds the state, in parts. Each part has private fields, and only its own
+//! methods change them.
+//!
+//! | part | owns |
+//! |---|---|
+//! | `config` | the settings, and the rules that they obey |
+//! | `admission` | the permits, and everyone who waits for one, or for all to be free |
+//! | `worker_set` | the control word (`ctl`), the record of threads, the sleepers and the wake rule |
+//! | `tombstones` | the count of queue entries whose tasks have been withdrawn |
+//! | `recycler` | the empty boxes of large jobs |
+//!
+//! Above the state stands what each kind of thread does with it. None of these keeps shared state.
+//!
+//! | part | run by |
+//! |---|---|
+//! | `worker` | a worker, from its start to its end |
+//! | `submit` | a submitter |
+//! | `control` | whoever builds, resizes, watches or ends the pool |
+//! | `layer_api` | timers, scopes, bulk calls and overflow, which use nothing else that is private |
+//!
+//! A module imports only those that are declared before it, with one exception that the public API
+//! dictates: a `PoolHandle` holds a `WhenFull`, whose custom policy takes a `PoolHandle`.
 
-// Parts that know nothing of the whole.
-mod build_error;
 mod ctl;
-mod factory;
-mod flood;
-mod hooks;
-mod husks;
-mod insider;
-mod live;
-mod patience;
-mod placement;
-mod places;
-mod rejected;
-mod roster;
-mod settings;
-mod stats;
-mod turnstile;
-mod when_full;
 
-// The state that they make up, and what happens to it.
-mod batch;
 mod config;
-mod dead;
-mod execute;
-mod express;
-mod host;
-mod idle;
-mod layers;
-mod lifecycle;
-mod limits;
-mod observing;
-mod options;
-mod policy;
-mod reconfigure;
-mod reply;
-mod room;
+mod rejected;
+
+mod admission;
+mod recycler;
+
+mod worker_set;
+
+mod tombstones;
+
 mod shared;
-mod start;
-mod submit;
-mod terms;
+
 mod worker;
 
-// How a pool is made and owned.
-mod builder;
-mod owner;
+mod submit;
 
-pub use build_error::BuildError;
+mod control;
+mod layer_api;
+
 #[cfg(feature = "overflow")]
-pub(crate) use build_error::require;
-pub use builder::Builder;
-pub use config::Config;
+pub(crate) use config::require;
+pub use config::{BuildError, Config, CustomPolicy, Growth, Idle, NewThread, Queue, WhenFull};
+pub use control::{Builder, Leftovers, Stats, ThreadPool};
 pub use ctl::RunState;
-pub use factory::NewThread;
-pub(crate) use layers::Reservation;
-pub use lifecycle::Leftovers;
-pub use options::TaskOptions;
-pub use owner::ThreadPool;
+pub(crate) use layer_api::Reservation;
 pub use rejected::{RejectReason, Rejected, SubmitError};
-pub use settings::{Growth, Idle, Queue};
 pub use shared::PoolHandle;
-#[cfg(feature = "overflow")]
-pub(crate) use stats::EventCount;
-pub use stats::Stats;
-pub use when_full::{CustomPolicy, WhenFull};
+pub use submit::TaskOptions;
 pub use worker::should_stop;

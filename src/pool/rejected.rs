@@ -1,4 +1,4 @@
-//! A pool's refusal.
+//! A pool's refusal, with the figures that it quotes.
 
 use std::error::Error;
 use std::fmt;
@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use smol_str::SmolStr;
 
-use super::ctl::RunState;
+use super::ctl::{RunState, Snapshot};
 
 /// Why a pool did not take a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,20 +30,45 @@ impl fmt::Display for RejectReason {
     }
 }
 
+/// Splits the unfinished tasks into those that are with a worker, and those that wait for one.
+pub(super) fn active_and_queued(
+    unfinished: usize,
+    threads: usize,
+    busy_workers: usize,
+    capacity: usize,
+) -> (usize, usize) {
+    // Tasks that idle workers are about to take must not make the queue look longer than it can be.
+    let most_queued = capacity.max(unfinished.saturating_sub(threads));
+    let active = busy_workers.min(unfinished).min(threads);
+    (active, unfinished.saturating_sub(busy_workers).min(most_queued))
+}
+
 /// A refusal without its task: the reason, and the pool as it was at the time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SubmitError {
-    pub(super) pool_name: SmolStr,
-    pub(super) reason: RejectReason,
-    pub(super) by_scheduler: bool,
-    pub(super) state: RunState,
-    pub(super) threads: u16,
-    pub(super) unfinished: usize,
-    pub(super) completed: u64,
+    pool_name: SmolStr,
+    reason: RejectReason,
+    by_scheduler: bool,
+    state: RunState,
+    threads: u16,
+    unfinished: usize,
+    completed: u64,
 }
 
 impl SubmitError {
-    /// Blames the pool's scheduler.
+    #[inline(always)]
+    pub(super) fn new(
+        pool_name: &SmolStr,
+        reason: RejectReason,
+        ctl: Snapshot,
+        unfinished: usize,
+        completed: u64,
+    ) -> Self {
+        let (pool_name, state, threads) = (pool_name.clone(), ctl.state(), ctl.running() as u16);
+        Self { pool_name, reason, by_scheduler: false, state, threads, unfinished, completed }
+    }
+
+    /// Says that it was the pool's scheduler that refused.
     pub(crate) fn by_scheduler(self) -> Self {
         Self { by_scheduler: true, ..self }
     }
@@ -57,8 +82,9 @@ impl SubmitError {
 impl fmt::Display for SubmitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pool_name, reason, by_scheduler, state, threads, unfinished, completed } = self;
-        let active = usize::from(*threads).min(*unfinished);
-        let queued = unfinished - active;
+        // A refusal cannot take the lock under which busy workers are counted, so all count as busy.
+        let threads = usize::from(*threads);
+        let (active, queued) = active_and_queued(*unfinished, threads, threads, 0);
         if *by_scheduler {
             f.write_str("the scheduler of ")?;
         }

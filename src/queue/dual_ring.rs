@@ -195,7 +195,8 @@ impl DualRing {
     }
 
     pub(crate) fn mark_tombstone(&self, location: Location) {
-        let is_single_producer = matches!(location, Location::Lane { is_express: true, .. });
+        let is_single_producer =
+            matches!(location, Location::Lane { is_single_producer: true, .. });
         if is_single_producer { &self.single_producer } else { &self.shared }
             .mark_tombstone(location);
     }

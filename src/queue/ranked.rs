@@ -97,19 +97,16 @@ impl TaskQueue {
         }
     }
 
-    /// Adds the task by its key or level, and sets its level to the one that was used. Returns
-    /// false, and leaves the task in the offer, if the queue is closed.
+    /// Adds the task by its key or level. Returns false, and leaves the task in the offer, if the
+    /// queue is closed.
     #[inline]
     pub(crate) fn push(&self, task: &mut Offer) -> bool {
         if let Some(keyed) = self.keyed()
             && let Some(key) = task.rank.key.take()
         {
-            // Any task without a key is less urgent than this one.
-            task.rank.level = 1;
             return keyed.push(task, key);
         }
         let (lane, level) = self.lane_for(task.rank.level);
-        task.rank.level = level;
         lane.push(task, level)
     }
 
@@ -163,8 +160,13 @@ impl TaskQueue {
         }
     }
 
-    /// Pops the oldest of the least urgent tasks, if it is no more urgent than one that was pushed
-    /// at `level`.
+    /// How urgent this queue takes a task to be. In a keyed queue, any task with a key is more
+    /// urgent than those without.
+    pub(crate) fn urgency(&self, level: u8, has_key: bool) -> u8 {
+        if self.has_keys() { has_key.into() } else { level }
+    }
+
+    /// Pops the oldest of the least urgent tasks, unless its `urgency` is above `level`.
     pub(crate) fn pop_least_urgent(&self, level: u8) -> Option<RawTask> {
         let in_lane =
             self.lanes().take(usize::from(level) + 1).find_map(|lane| lane.pop(&mut None).ok());

@@ -49,7 +49,7 @@ impl Link {
 
     #[inline]
     fn location(&self, level: u8, is_single_producer: bool, position: u64) -> Location {
-        Location::Lane { level, is_express: is_single_producer, segment: self.number, position }
+        Location::Lane { level, is_single_producer, segment: self.number, position }
     }
 
     /// Adds the next segment and seals this one. Returns the seal in force, which is `Closed` if a

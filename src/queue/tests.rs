@@ -95,9 +95,8 @@ fn the_dual_ring_keeps_one_order_however_pushes_are_split_between_its_rings() {
                 let (ran, id) = (ran.clone(), pushed);
                 let task = RawTask::new(move || ran.send(id).unwrap());
                 // SAFETY: there is one thread, and it never closes the queue.
-                match (random.u32(0..100) >= shared_percent)
-                    .then(|| unsafe { queue.reserve_slot(0) })
-                {
+                let reserve = || unsafe { queue.reserve_slot(0) };
+                match (random.u32(0..100) >= shared_percent).then(reserve) {
                     Some(Some(slot)) => {
                         (_, single_producer_pushes) = (slot.fill(task), single_producer_pushes + 1)
                     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::heap::TimerId;
-use super::timers::{Books, Series, Timer, Timers};
+use super::timers::{Series, Timer, TimerState, Timers};
 use crate::observe::SubmitContext;
 use crate::sync::{Mutex, MutexGuard, lock};
-use crate::task::{Host, Job, Observed, RawTask};
+use crate::task::{Job, Observed, RawTask};
 use crate::unwind::catch;
 use crate::wait::Moment;
 
@@ -26,16 +26,16 @@ struct Progress {
     job: Option<Box<dyn FnMut() + Send>>,
     ended: bool,
     due: Moment,
-    ticket: Option<TimerId>,
+    id: Option<TimerId>,
     runs: u64,
     missed: u64,
 }
 
 pub(super) struct Periodic {
     timers: Arc<Timers>,
-    stamp: Option<SubmitContext>,
+    context: Option<SubmitContext>,
     cadence: Cadence,
-    /// Locked before the scheduler's books, if both are.
+    /// Locked before the scheduler's state, if both are.
     progress: Mutex<Progress>,
 }
 
@@ -46,22 +46,22 @@ impl Periodic {
         due: Moment,
         cadence: Cadence,
         job: F,
-        admit: impl FnOnce(&Arc<Timers>) -> Result<MutexGuard<'_, Books>, E>,
+        admit: impl FnOnce(&Arc<Timers>) -> Result<MutexGuard<'_, TimerState>, E>,
     ) -> Result<PeriodicHandle, (F, E)> {
-        let progress = Progress { job: None, ended: false, due, ticket: None, runs: 0, missed: 0 };
+        let progress = Progress { job: None, ended: false, due, id: None, runs: 0, missed: 0 };
         let periodic = Arc::new(Self {
             timers: timers.clone(),
             cadence,
-            stamp: timers.pool.stamp(true),
+            context: timers.reporter().submit_context(),
             progress: Mutex::new(progress),
         });
         let mut progress = lock(&periodic.progress);
-        let books = match admit(timers) {
-            Ok(books) => books,
+        let state = match admit(timers) {
+            Ok(state) => state,
             Err(refusal) => return Err((job, refusal)),
         };
         progress.job = Some(Box::new(job));
-        progress.ticket = Some(timers.set(books, due, Timer::Periodic(periodic.clone())));
+        progress.id = Some(timers.set(state, due, Timer::Periodic(periodic.clone())));
         drop(progress);
         Ok(PeriodicHandle(periodic))
     }
@@ -69,19 +69,19 @@ impl Periodic {
     /// Takes the job for a run, which stands for the latest tick that has come.
     fn begin_run(&self) -> Option<Box<dyn FnMut() + Send>> {
         let mut progress = lock(&self.progress);
-        let mut books = self.timers.books();
-        if books.shut_down {
+        let mut state = self.timers.state();
+        if state.shut_down {
             return None;
         }
         if let Cadence::Rate(period) = self.cadence
-            && !books.catch_up
+            && !state.catch_up
         {
             let late = Moment::now().since(progress.due).as_nanos();
             let skipped = late / period.as_nanos();
             progress.due =
                 progress.due.plus(Duration::from_nanos((skipped * period.as_nanos()) as u64));
             progress.missed += skipped as u64;
-            books.missed += skipped as u64;
+            state.missed += skipped as u64;
         }
         progress.job.take()
     }
@@ -90,27 +90,32 @@ impl Periodic {
     fn end_run(self: &Arc<Self>, job: Option<Box<dyn FnMut() + Send>>) {
         let mut progress = lock(&self.progress);
         progress.runs += u64::from(job.is_some());
-        let mut books = self.timers.books();
-        if progress.ended || books.shut_down {
-            drop((books, progress));
+        let mut state = self.timers.state();
+        if progress.ended || state.shut_down {
+            drop((state, progress));
             self.end();
-            return self.timers.guard(|| drop(job));
+            return self.timers.reporter().guard(|| drop(job));
         }
         progress.missed += u64::from(job.is_none());
-        books.missed += u64::from(job.is_none());
+        state.missed += u64::from(job.is_none());
         progress.job = job.or(progress.job.take());
         progress.due = match self.cadence {
             Cadence::Rate(period) => progress.due.plus(period),
             Cadence::Delay(delay) => Moment::after(delay),
         };
-        progress.ticket = Some(self.timers.set(books, progress.due, Timer::Periodic(self.clone())));
+        progress.id = Some(self.timers.set(state, progress.due, Timer::Periodic(self.clone())));
     }
 }
 
 impl Series for Periodic {
     fn next_run(self: Arc<Self>) -> RawTask {
-        let stamp = self.stamp.clone().map(|stamp| stamp.waiting_since(lock(&self.progress).due));
-        Observed::erase(Run { periodic: self, job: None }, stamp)
+        let context =
+            self.context.clone().map(|context| context.waiting_since(lock(&self.progress).due));
+        let job = Run { periodic: self, job: None };
+        match context {
+            Some(context) => RawTask::new(Observed { job, context }),
+            None => RawTask::new(job),
+        }
     }
 
     fn following_tick(&self) -> Moment {
@@ -123,13 +128,13 @@ impl Series for Periodic {
     fn end(&self) -> bool {
         let mut progress = lock(&self.progress);
         let was_live = !std::mem::replace(&mut progress.ended, true);
-        let (job, ticket) = (progress.job.take(), progress.ticket.take());
+        let (job, id) = (progress.job.take(), progress.id.take());
         drop(progress);
-        if let Some(ticket) = ticket {
-            self.timers.unset(ticket);
-            self.timers.books().pending -= 1;
+        if let Some(id) = id {
+            self.timers.unset(id);
+            self.timers.state().pending -= 1;
         }
-        self.timers.guard(|| drop(job));
+        self.timers.reporter().guard(|| drop(job));
         was_live
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::heap::TimerId;
 use super::periodic::{Cadence, Periodic, PeriodicHandle};
-use super::timers::{Books, Timer, Timers};
+use super::timers::{Timer, TimerState, Timers};
 use crate::observe::Event;
 use crate::pool::{
     BuildError, PoolHandle, RejectReason, Rejected, RunState, SubmitError, ThreadPool,
@@ -43,24 +43,24 @@ const MOST_PENDING: usize = u32::MAX as usize;
 pub struct Scheduler(Arc<Timers>);
 
 /// Counts one more pending timer, which the caller must then set.
-fn admit(timers: &Arc<Timers>) -> Result<MutexGuard<'_, Books>, RejectReason> {
-    let mut books = timers.books();
-    if books.shut_down || timers.pool.state() != RunState::Running {
+fn admit(timers: &Arc<Timers>) -> Result<MutexGuard<'_, TimerState>, RejectReason> {
+    let mut state = timers.state();
+    if state.shut_down || timers.pool.state() != RunState::Running {
         return Err(RejectReason::ShutDown);
     }
-    if books.pending >= books.max_pending {
+    if state.pending >= state.max_pending {
         return Err(RejectReason::Full);
     }
-    if !books.thread_started
+    if !state.thread_started
         && let Err(error) = timers.start_thread()
     {
-        drop(books);
-        timers.pool.emit(Event::NoThread(&error));
+        drop(state);
+        timers.reporter().emit(Event::NoThread(&error));
         return Err(RejectReason::NoThread);
     }
-    books.thread_started = true;
-    books.pending += 1;
-    Ok(books)
+    state.thread_started = true;
+    state.pending += 1;
+    Ok(state)
 }
 
 impl Scheduler {
@@ -76,7 +76,7 @@ impl Scheduler {
         {
             let watched = timers.clone();
             // The pool's own metrics have started the thread, which is all that could fail.
-            _ = timers.pool.watch(move || watched.sample());
+            _ = timers.reporter().watch(move || watched.sample());
         }
         Self(timers)
     }
@@ -163,31 +163,31 @@ impl Scheduler {
 
     /// How many timers have yet to fire. A periodic job counts as one until it ends.
     pub fn pending(&self) -> usize {
-        self.0.books().pending
+        self.0.state().pending
     }
 
     /// Limits the [pending](Self::pending) timers, past which the answer is
     /// [`Full`](RejectReason::Full). The default is 4,194,304, and the most is `u32::MAX`.
     pub fn set_max_pending(&self, limit: usize) {
-        self.0.books().max_pending = limit.min(MOST_PENDING);
+        self.0.state().max_pending = limit.min(MOST_PENDING);
     }
 
     /// Makes fixed-rate jobs run once for each tick that they are behind, as in Java.
     pub fn set_catch_up(&self, catch_up: bool) {
-        self.0.books().catch_up = catch_up;
+        self.0.state().catch_up = catch_up;
     }
 
     /// Makes a later [`shutdown`](Self::shutdown) keep the timers that run once, however distant.
     #[doc(alias = "setExecuteExistingDelayedTasksAfterShutdownPolicy")]
     pub fn set_run_delayed_after_shutdown(&self, run: bool) {
-        self.0.books().outlast_shutdown = run;
+        self.0.state().outlast_shutdown = run;
     }
 
     /// Refuses new timers, ends the periodic jobs, and cancels the tasks that are not yet due.
     /// Those that are due still run. It does not wait.
     pub fn shutdown(&self) {
-        self.0.close_and_cancel(|books| {
-            Some(if books.outlast_shutdown { Moment::NEVER } else { Moment::now() })
+        self.0.close_and_cancel(|state| {
+            Some(if state.outlast_shutdown { Moment::NEVER } else { Moment::now() })
         });
     }
 
@@ -210,7 +210,7 @@ impl Scheduler {
         let (timers, end) = (&*self.0, Moment::after(limit));
         let has_ended = || timers.ended.load(Relaxed) != 0;
         if timers.is_on_own_thread()
-            || timers.pool.needs_this_thread()
+            || timers.pool.layer_api().needs_this_thread()
             || !timers.end_waiters.block_until(Deadline::after(limit), has_ended)
         {
             return false;
@@ -226,17 +226,20 @@ impl Scheduler {
         job: J,
     ) -> Result<TaskHandle<J::Output>, Rejected<J>> {
         // Before the lock, since a subscriber is user code.
-        let stamp =
-            self.0.pool.stamp(true).map(|stamp| stamp.waiting_since(due.max(Moment::now())));
-        let books = match admit(&self.0) {
-            Ok(books) => books,
+        let context = self
+            .0
+            .reporter()
+            .submit_context()
+            .map(|context| context.waiting_since(due.max(Moment::now())));
+        let state = match admit(&self.0) {
+            Ok(state) => state,
             Err(reason) => return Err(Rejected::new(job, self.refusal(reason))),
         };
-        let (mut handle, promise) = match stamp {
-            Some(stamp) => TaskHandle::new(Observed { job, stamp }, Some(due), self.0.clone()),
+        let (mut handle, promise) = match context {
+            Some(context) => TaskHandle::new(Observed { job, context }, Some(due), self.0.clone()),
             None => TaskHandle::new(job, Some(due), self.0.clone()),
         };
-        let TimerId { slot, serial } = self.0.set(books, due, Timer::Once(RawTask::new(promise)));
+        let TimerId { slot, serial } = self.0.set(state, due, Timer::Once(RawTask::new(promise)));
         handle.set_location(Some(Location::Timer { slot, serial }));
         Ok(handle)
     }
@@ -252,7 +255,7 @@ impl Scheduler {
     }
 
     fn refusal(&self, reason: RejectReason) -> SubmitError {
-        self.0.pool.refusal(reason).by_scheduler()
+        self.0.pool.layer_api().refusal(reason).by_scheduler()
     }
 }
 

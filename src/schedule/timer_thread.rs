@@ -10,18 +10,18 @@ use super::timers::{Timer, Timers};
 use crate::cpu::minimize_timer_slack;
 use crate::pool::{RejectReason, Reservation};
 use crate::sync::{lock, thread, thread_local};
-use crate::task::{Host, Offer, Promise, RawTask, TaskError};
+use crate::task::{self, RawTask, Task, TaskError};
 use crate::wait::{Deadline, Moment, Stopwatch};
 
-/// The thread rises early by at most this part of a sleep, which bounds its spinning.
-const EARLY_RISE_DIVISOR: u32 = 10;
+/// The thread wakes early by at most a tenth of its sleep, which bounds its spinning.
+const EARLY_WAKE_DIVISOR: u32 = 10;
 /// A wake that is later than this was held up by something else, and says nothing of the next.
 const LONGEST_WAKE: Duration = Duration::from_micros(100);
 /// How soon the thread looks again, when the pool has no room or no thread for a due task.
 const RETRY: Duration = Duration::from_millis(10);
 
 thread_local! {
-    static KEEPS_TIME_FOR: Cell<*const Timers> = const { Cell::new(ptr::null()) };
+    static TIMERS_OF_THIS_THREAD: Cell<*const Timers> = const { Cell::new(ptr::null()) };
 }
 
 enum Step {
@@ -39,21 +39,22 @@ impl Timers {
     }
 
     pub(super) fn is_on_own_thread(&self) -> bool {
-        ptr::eq(KEEPS_TIME_FOR.with(Cell::get), self)
+        ptr::eq(TIMERS_OF_THIS_THREAD.with(Cell::get), self)
     }
 
-    fn keep_time(&self) {
-        KEEPS_TIME_FOR.with(|timers| timers.set(self));
-        self.pool.cpus().adopt();
+    fn keep_time(self: &Arc<Self>) {
+        TIMERS_OF_THIS_THREAD.with(|timers| timers.set(&**self));
+        self.pool.layer_api().move_background_thread();
         minimize_timer_slack();
-        // Waking for a tick that is not in the heap yet spares the worker that sets it a wake.
+        // The next tick of a periodic job whose run is still under way. If this thread plans to
+        // wake for it anyway, the worker that sets that timer need not wake it.
         let mut expected = Moment::NEVER;
         let mut wake_time = LONGEST_WAKE / 4;
         loop {
             match self.next_step(&mut expected) {
                 // The timer stays in the heap meanwhile, within reach of a cancel or a shutdown.
-                Step::HandOver => match self.pool.reserve(RETRY) {
-                    Ok(place) => self.hand_over(place, &mut expected),
+                Step::HandOver => match self.pool.layer_api().reserve(RETRY) {
+                    Ok(reservation) => self.hand_over(reservation, &mut expected),
                     Err(RejectReason::Full) => {}
                     Err(_) => self.close_and_cancel(|_| None),
                 },
@@ -64,74 +65,78 @@ impl Timers {
     }
 
     fn next_step(&self, expected: &mut Moment) -> Step {
-        let mut books = self.books();
-        let (first_due, now) = (books.heap.first_due(), Moment::now());
+        let mut state = self.state();
+        let (first_due, now) = (state.heap.first_due(), Moment::now());
         if *expected <= now {
             *expected = Moment::NEVER;
         }
         if first_due.is_some_and(|due| due <= now) {
             return Step::HandOver;
         }
-        if first_due.is_none() && books.shut_down {
+        if first_due.is_none() && state.shut_down {
             return Step::End;
         }
-        self.news.store(0, Relaxed);
-        books.next_look = first_due.unwrap_or(Moment::NEVER).min(*expected);
-        Step::WaitUntil(books.next_look)
+        self.must_look.store(0, Relaxed);
+        state.next_look = first_due.unwrap_or(Moment::NEVER).min(*expected);
+        Step::WaitUntil(state.next_look)
     }
 
-    /// Rises early enough for its own wake and most of a worker's, and spins for the rest. What a
-    /// wake takes differs tenfold between machines, so it keeps an average of its own.
+    /// Sleeps until shortly before `due`, wakes a worker, and spins for the rest. It wakes early by
+    /// the time that its own wake takes, and most of the worker's. That time differs tenfold between
+    /// machines, so it keeps a running average in `wake_time`.
     fn wait_until(&self, due: Moment, wake_time: &mut Duration) {
-        let has_news = || self.news.load(Relaxed) != 0;
-        let (now, can_spin) = (Moment::now(), self.pool.cpus().count() > 1 && due != Moment::NEVER);
+        let pool = self.pool.layer_api();
+        let must_look = || self.must_look.load(Relaxed) != 0;
+        let (now, can_spin) = (Moment::now(), pool.cpu_count() > 1 && due != Moment::NEVER);
         let sleep = due.since(now);
-        let early = (*wake_time * 7 / 4).min(sleep / EARLY_RISE_DIVISOR);
+        let early = (*wake_time * 7 / 4).min(sleep / EARLY_WAKE_DIVISOR);
         let alarm = if can_spin { now.plus(sleep - early) } else { due };
-        if self.timer_thread.block_until(alarm.deadline(), has_news) {
+        if self.timer_thread.block_until(alarm.deadline(), must_look) {
             return;
         }
         let now = Moment::now();
         *wake_time = (*wake_time * 3 + now.since(alarm).min(LONGEST_WAKE)) / 4;
         if now < due {
-            self.pool.rouse_worker();
-            self.spinner().until(&mut Stopwatch::start(), due.since(Moment::now()), has_news);
+            pool.wake_for_next_task();
+            pool.spinner().until(&mut Stopwatch::start(), due.since(Moment::now()), must_look);
         }
     }
 
     fn take_due_task(&self, expected: &mut Moment) -> Option<RawTask> {
-        let mut books = self.books();
-        books.heap.first_due().filter(|due| due.has_come())?;
-        match books.heap.pop()? {
+        let mut state = self.state();
+        state.heap.first_due().filter(|due| due.has_come())?;
+        match state.heap.pop()? {
             Timer::Once(task) => {
-                books.pending -= 1;
+                state.pending -= 1;
                 Some(task)
             }
             Timer::Periodic(series) => {
-                drop(books);
+                drop(state);
                 *expected = series.following_tick().min(*expected);
                 Some(series.next_run())
             }
         }
     }
 
-    fn hand_over(&self, place: Reservation<'_>, expected: &mut Moment) {
+    /// Passes the first due timer's task to the pool, and tries again while no worker can start.
+    fn hand_over(self: &Arc<Self>, reservation: Reservation<'_>, expected: &mut Moment) {
         let Some(task) = self.take_due_task(expected) else { return };
-        let tracker = task.promise().map(Promise::tracker);
-        let mut offer = Offer::new(task);
-        let mut answer = place.fill(&mut offer);
-        while matches!(answer, Err(RejectReason::NoThread | RejectReason::Full))
-            && !self.books().shut_down
-        {
-            self.timer_thread.block_until(Deadline::after(RETRY), || false);
-            answer = self.pool.reserve(RETRY).and_then(|place| place.fill(&mut offer));
-        }
-        match answer {
-            Ok(()) => tracker.map_or((), |tracker| tracker.note_homecoming()),
-            Err(_) => {
+        let execute = |reservation: Reservation<'_>, task: Task| {
+            reservation
+                .execute(task, None)
+                .map_err(|refused| (refused.reason(), refused.into_inner()))
+        };
+        let mut answer = execute(reservation, Task::new(task, self.clone()));
+        while let Err((reason, task)) = answer {
+            if reason == RejectReason::ShutDown || self.state().shut_down {
                 self.close_and_cancel(|_| None);
-                self.abandon(offer.task(), TaskError::Cancelled);
+                return task::abandon(&mut task.into_raw(), TaskError::Cancelled, self.reporter());
             }
+            self.timer_thread.block_until(Deadline::after(RETRY), || false);
+            answer = match self.pool.layer_api().reserve(RETRY) {
+                Ok(reservation) => execute(reservation, task),
+                Err(reason) => Err((reason, task)),
+            };
         }
     }
 }

@@ -3,17 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use smol_str::SmolStr;
-
 use super::heap::{Heap, TimerId};
 use crate::pool::PoolHandle;
 use crate::sync::thread::JoinHandle;
 use crate::sync::{AtomicU32, Mutex, MutexGuard, lock};
 use crate::task::{
-    Cancelled, Failure, Host, Location, Panic, RawTask, Receiver, TaskError, Tombstone,
+    self, Executor, Host, Location, RawTask, Reporter, TaskError, Tombstone, Withdrawal,
 };
-use crate::unwind::Payload;
-use crate::wait::{Moment, Spinner, WaitList, WakerCell};
+use crate::wait::{Moment, WaitList, WakerCell};
 
 const DEFAULT_MAX_PENDING: usize = 1 << 22;
 
@@ -34,7 +31,7 @@ pub(super) trait Series: Send + Sync {
     fn end(&self) -> bool;
 }
 
-pub(super) struct Books {
+pub(super) struct TimerState {
     pub(super) heap: Heap<Timer>,
     /// The timers in the heap, and the periodic jobs that are between two timers.
     pub(super) pending: usize,
@@ -44,7 +41,7 @@ pub(super) struct Books {
     pub(super) catch_up: bool,
     pub(super) outlast_shutdown: bool,
     pub(super) shut_down: bool,
-    /// When the timer thread will look at the heap of its own accord.
+    /// When the timer thread will look at the heap without being woken.
     pub(super) next_look: Moment,
     pub(super) thread_started: bool,
 }
@@ -53,9 +50,9 @@ pub(super) struct Timers {
     pub(super) pool: PoolHandle,
     /// Whether the pool ends with the scheduler.
     pub(super) owns_pool: bool,
-    books: Mutex<Books>,
+    state: Mutex<TimerState>,
     /// Set, under the lock, when the timer thread must look before `next_look`.
-    pub(super) news: AtomicU32,
+    pub(super) must_look: AtomicU32,
     pub(super) timer_thread: WakerCell,
     pub(super) thread: Mutex<Option<JoinHandle<()>>>,
     /// Set when the last timer has been handed over.
@@ -65,7 +62,7 @@ pub(super) struct Timers {
 
 impl Timers {
     pub(super) fn new(pool: PoolHandle, owns_pool: bool) -> Self {
-        let books = Books {
+        let state = TimerState {
             heap: Heap::new(),
             pending: 0,
             max_pending: DEFAULT_MAX_PENDING,
@@ -79,8 +76,8 @@ impl Timers {
         Self {
             pool,
             owns_pool,
-            books: Mutex::new(books),
-            news: AtomicU32::new(0),
+            state: Mutex::new(state),
+            must_look: AtomicU32::new(0),
             timer_thread: WakerCell::new(),
             thread: Mutex::new(None),
             ended: AtomicU32::new(0),
@@ -91,64 +88,71 @@ impl Timers {
     #[cfg(feature = "metrics")]
     pub(super) fn sample(&self) -> crate::observe::Sample {
         let life = crate::observe::Life::of(self.ended.load(Relaxed) != 0, false);
-        let books = self.books();
+        let state = self.state();
         let readings = vec![
-            ("timers_pending", "Timers and periodic jobs.", books.pending as f64),
-            ("timers_max_pending", "How many may be pending.", books.max_pending as f64),
-            ("timers_missed_ticks_total", "Ticks that were skipped.", books.missed as f64),
+            ("timers_pending", "Timers and periodic jobs.", state.pending as f64),
+            ("timers_max_pending", "How many may be pending.", state.max_pending as f64),
+            ("timers_missed_ticks_total", "Ticks that were skipped.", state.missed as f64),
         ];
         crate::observe::Sample { life, readings }
     }
 
+    pub(super) fn reporter(&self) -> &Reporter {
+        self.pool.layer_api().reporter()
+    }
+
     /// No user code may run under this lock, and so no timer may be dropped.
     #[inline]
-    pub(super) fn books(&self) -> MutexGuard<'_, Books> {
-        lock(&self.books)
+    pub(super) fn state(&self) -> MutexGuard<'_, TimerState> {
+        lock(&self.state)
     }
 
     /// Adds a timer that is already counted as pending.
     #[inline]
     pub(super) fn set(
         &self,
-        mut books: MutexGuard<'_, Books>,
+        mut state: MutexGuard<'_, TimerState>,
         due: Moment,
         timer: Timer,
     ) -> TimerId {
-        let ticket = books.heap.insert(due, timer);
-        if due < books.next_look {
-            books.next_look = due;
-            self.alert(books);
+        let id = state.heap.insert(due, timer);
+        if due < state.next_look {
+            state.next_look = due;
+            self.alert(state);
         }
-        ticket
+        id
     }
 
     /// Removes a timer, if it is still in the heap.
-    pub(super) fn unset(&self, ticket: TimerId) {
-        let mut books = self.books();
-        let timer = books.heap.remove(ticket);
-        books.pending -= usize::from(matches!(timer, Some(Timer::Once(_))));
-        // After a shutdown, this may have been the timer that kept the thread.
-        if books.shut_down { self.alert(books) } else { drop(books) }
+    pub(super) fn unset(&self, id: TimerId) {
+        let mut state = self.state();
+        let timer = state.heap.remove(id);
+        state.pending -= usize::from(matches!(timer, Some(Timer::Once(_))));
+        // After a shutdown, this may have been the last timer that the thread was waiting for.
+        if state.shut_down { self.alert(state) } else { drop(state) }
     }
 
-    fn alert(&self, books: MutexGuard<'_, Books>) {
-        self.news.store(1, Relaxed);
-        drop(books);
+    fn alert(&self, state: MutexGuard<'_, TimerState>) {
+        self.must_look.store(1, Relaxed);
+        drop(state);
         self.timer_thread.wake();
     }
 
     /// Refuses new timers. Ends the periodic jobs, and returns the tasks that are due after
     /// `keep_until`: all of them, if that is `None`.
-    pub(super) fn close(&self, keep_until: impl FnOnce(&Books) -> Option<Moment>) -> Vec<RawTask> {
-        let mut books = self.books();
-        let never_started = !books.thread_started && !books.shut_down;
-        books.shut_down = true;
-        let keep_until = keep_until(&books);
-        let timers = books
+    pub(super) fn close(
+        &self,
+        keep_until: impl FnOnce(&TimerState) -> Option<Moment>,
+    ) -> Vec<RawTask> {
+        let mut state = self.state();
+        let never_started = !state.thread_started && !state.shut_down;
+        state.shut_down = true;
+        let keep_until = keep_until(&state);
+        let timers = state
             .heap
             .extract(|due, timer| matches!(timer, Timer::Periodic(_)) || Some(due) > keep_until);
-        books.pending -= timers.iter().filter(|timer| matches!(timer, Timer::Once(_))).count();
-        self.alert(books);
+        state.pending -= timers.iter().filter(|timer| matches!(timer, Timer::Once(_))).count();
+        self.alert(state);
         if never_started {
             self.end();
         }
@@ -162,10 +166,10 @@ impl Timers {
         timers.into_iter().filter_map(task_of).collect()
     }
 
-    pub(super) fn close_and_cancel(&self, keep_until: impl FnOnce(&Books) -> Option<Moment>) {
+    pub(super) fn close_and_cancel(&self, keep_until: impl FnOnce(&TimerState) -> Option<Moment>) {
         self.close(keep_until)
             .into_iter()
-            .for_each(|mut task| self.abandon(&mut task, TaskError::Cancelled));
+            .for_each(|mut task| task::abandon(&mut task, TaskError::Cancelled, self.reporter()));
     }
 
     pub(super) fn end(&self) {
@@ -177,55 +181,24 @@ impl Timers {
     }
 }
 
-/// A timer's handle deals with the scheduler until the pool has accepted its task.
+/// A timer's task waits in the heap, and then in the pool.
 impl Host for Timers {
-    fn id(&self) -> u64 {
-        self.pool.host().id()
+    fn executor(&self) -> &dyn Executor {
+        self.pool.layer_api().host().executor()
     }
 
-    fn name(&self) -> &SmolStr {
-        self.pool.host().name()
-    }
-
-    fn spinner(&self) -> Spinner {
-        self.pool.host().spinner()
-    }
-
-    fn cancel(&self, receipt: &Receiver, location: Option<Location>) -> bool {
-        if receipt.has_come_home() {
-            return self.pool.host().cancel(receipt, Some(Location::Unlisted));
-        }
-        let Some(cancelled) = receipt.cancel(Tombstone::Unnoticed) else { return false };
-        self.count(Failure::Cancelled);
-        if let Some(Location::Timer { slot, serial }) = location {
+    fn withdraw(
+        &self,
+        location: Location,
+        purpose: Withdrawal,
+        claim: &mut dyn FnMut(Tombstone) -> bool,
+    ) {
+        let Location::Timer { slot, serial } = location else {
+            return self.pool.layer_api().host().withdraw(location, purpose, claim);
+        };
+        // If the timer thread has just taken the task from the heap, it will queue a tombstone.
+        if claim(Tombstone::Uncounted) {
             self.unset(TimerId { slot, serial });
         }
-        if let Cancelled::Queued(mut claim) | Cancelled::Released(mut claim) = cancelled {
-            self.dispose(&mut claim);
-        }
-        true
-    }
-
-    fn help(&self, receipt: &Receiver, location: Location, is_due: bool, may_run: bool) {
-        if receipt.has_come_home() {
-            self.pool.host().help(receipt, Location::Unlisted, false, may_run);
-        } else if is_due
-            && may_run
-            && let Location::Timer { slot, serial } = location
-        {
-            self.pool.run_if_worker(receipt, || self.unset(TimerId { slot, serial }));
-        }
-    }
-
-    fn count(&self, failure: Failure) {
-        self.pool.host().count(failure);
-    }
-
-    fn caught(&self, payload: Payload) -> Panic {
-        self.pool.host().caught(payload)
-    }
-
-    fn report(&self, panic: Panic) {
-        self.pool.host().report(panic);
     }
 }

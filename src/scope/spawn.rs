@@ -5,8 +5,8 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::crew::Member;
 use super::job::ScopedJob;
+use super::participant::Participant;
 use crate::pool::PoolHandle;
 
 /// Spawns tasks that may borrow anything that lives for `'env`. See [`PoolHandle::scope`].
@@ -57,22 +57,22 @@ use crate::pool::PoolHandle;
 /// ```
 #[repr(transparent)]
 pub struct Scope<'env> {
-    member: Member,
+    participant: Participant,
     // Invariant, and neither `Send` nor `Sync`.
     _env: PhantomData<*mut &'env ()>,
 }
 
 impl<'env> Scope<'env> {
-    fn of(member: &Member) -> &Self {
+    fn of(participant: &Participant) -> &Self {
         // SAFETY: `Scope` is a transparent wrapper.
-        unsafe { &*std::ptr::from_ref(member).cast() }
+        unsafe { &*std::ptr::from_ref(participant).cast() }
     }
 
     /// Adds a task, which can spawn more through its argument. Up to 48 bytes need no allocation.
     #[inline]
     pub fn spawn(&self, task: impl FnOnce(&Scope<'env>) + Send + 'env) {
-        // SAFETY: `'env` outlives the call of `scope`, in which `Member::lead` sees every task run.
-        self.member.push(unsafe { ScopedJob::new(|member| task(Self::of(member))) });
+        // SAFETY: `'env` outlives the call of `scope`, which does not end until every task has run.
+        self.participant.push(unsafe { ScopedJob::new(|participant| task(Self::of(participant))) });
     }
 }
 
@@ -100,7 +100,7 @@ impl PoolHandle {
     /// # Ok::<(), ctlpool::BuildError>(())
     /// ```
     pub fn scope<'env, R>(&self, body: impl FnOnce(&Scope<'env>) -> R) -> R {
-        Member::lead(self, |member| body(Scope::of(member)))
+        Participant::own_scope(self, |participant| body(Scope::of(participant)))
     }
 }
 

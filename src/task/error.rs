@@ -25,26 +25,6 @@ pub enum TaskError {
     Expired,
 }
 
-/// A [`TaskError`] without its details.
-#[derive(Clone, Copy)]
-pub(crate) enum Failure {
-    Panicked,
-    Cancelled,
-    Discarded,
-    Expired,
-}
-
-impl TaskError {
-    pub(super) fn kind(&self) -> Failure {
-        match self {
-            Self::Panicked(_) => Failure::Panicked,
-            Self::Cancelled => Failure::Cancelled,
-            Self::Discarded => Failure::Discarded,
-            Self::Expired => Failure::Expired,
-        }
-    }
-}
-
 impl fmt::Display for TaskError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

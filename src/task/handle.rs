@@ -7,8 +7,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use super::cell::{Reader, promise};
-use super::{Host, Job, Location, Promise, RawTask, Receiver, TaskError};
+use super::cell::{Cancelled, Reader, promise};
+use super::end::{abandon_claimed, dispose};
+use super::{
+    Claim, Host, Job, Location, Outcome, Promise, RawTask, Receiver, Reporter, TaskError,
+    Tombstone, Withdrawal,
+};
 use crate::wait::{Moment, Stopwatch};
 
 /// How long a join looks for the outcome before it sleeps: about the cost of being woken.
@@ -30,10 +34,11 @@ const TAKEN: &str = "the task's outcome has already been taken from this handle"
 #[doc(alias = "Future", alias = "FutureTask")]
 pub struct TaskHandle<T> {
     /// `None` once the outcome has been taken.
-    receipt: Option<Receiver>,
+    receiver: Option<Receiver>,
     reader: Reader<T>,
+    /// Where the host put the task: `None` if a policy sent it elsewhere.
     location: Option<Location>,
-    /// When a joiner should ask the host for help again: at the expiry, or when a timer is due.
+    /// When the task expires or, if it is a timer, when it is due.
     due: Option<Moment>,
     host: Arc<dyn Host>,
 }
@@ -45,18 +50,17 @@ impl<T> TaskHandle<T> {
         due: Option<Moment>,
         host: Arc<dyn Host>,
     ) -> (Self, Promise) {
-        let (promise, receipt, reader) = promise(job, host.id());
-        (Self { receipt: Some(receipt), reader, location: None, due, host }, promise)
+        let (promise, receiver, reader) = promise(job, host.executor().id());
+        (Self { receiver: Some(receiver), reader, location: None, due, host }, promise)
     }
 
-    /// Notes where the pool put the task: `None` if a policy sent it elsewhere.
     pub(crate) fn set_location(&mut self, location: Option<Location>) {
         self.location = location;
     }
 
     /// Undoes `new`, for a task that a pool hands back. Fails if it is not this handle's task.
     pub(crate) fn take_back<J: Job>(&self, task: RawTask) -> Result<J, RawTask> {
-        let promise = task.promise().filter(|promise| promise.belongs_to(self.receipt()));
+        let promise = task.promise().filter(|promise| promise.belongs_to(self.receiver()));
         let job = promise.and_then(|promise| Some(promise.claim_to_drop().ok()?.take_job()));
         job.ok_or(task)
     }
@@ -94,44 +98,94 @@ impl<T> TaskHandle<T> {
     /// Whether [`join`](Self::join) would return without waiting or running the task.
     #[doc(alias = "isDone")]
     pub fn is_finished(&self) -> bool {
-        self.receipt.as_ref().is_none_or(|receipt| receipt.is_finished() || self.help(false))
+        self.receiver.as_ref().is_none_or(|receiver| receiver.is_finished() || self.help(false))
     }
 
     /// For a [scheduled](crate::Scheduler::schedule) task, the time until it is due: zero once it
     /// is. For any other, `None`.
     #[doc(alias = "getDelay")]
     pub fn delay(&self) -> Option<Duration> {
-        let due = self.due.filter(|_| matches!(self.location, Some(Location::Timer { .. })))?;
+        let due = self.due.filter(|_| self.is_timer())?;
         Some(due.since(Moment::now()))
     }
 
     /// Makes the outcome [`Cancelled`](TaskError::Cancelled), at once. Returns false if the outcome
     /// was already decided.
     ///
-    /// A queued task is dropped before this returns, and frees its place. A running task carries
+    /// A queued task is dropped before this returns, and its room in the pool is free. A running task carries
     /// on until it polls [`should_stop`](crate::should_stop), and its result is dropped.
     ///
-    /// A cancelled task leaves a dead entry in the queue until the tasks ahead of it have left.
-    /// While there are as many of those as the queue's capacity, further ones keep their places.
+    /// A cancelled task leaves a tombstone in the queue until the tasks ahead of it have left. While
+    /// there are as many tombstones as the queue's capacity, a further cancel frees no room until
+    /// its tombstone has left too.
     pub fn cancel(&self) -> bool {
-        self.receipt.as_ref().is_some_and(|receipt| self.host.cancel(receipt, self.location()))
+        let Some(receiver) = &self.receiver else { return false };
+        let mut found = None;
+        let mut cancel = |tombstone| {
+            found = receiver.cancel(tombstone);
+            if found.is_some() {
+                self.reporter().count(Outcome::Cancelled);
+            }
+            matches!(found, Some(Cancelled::Queued(_)))
+        };
+        match self.location().filter(|_| receiver.is_queued()) {
+            Some(location) => self.host.withdraw(location, Withdrawal::Drop, &mut cancel),
+            None => _ = cancel(Tombstone::Uncounted),
+        }
+        // The job is dropped last, since its destructor may wait for room, or for an idle pool.
+        if let Some(Cancelled::Queued(claim) | Cancelled::Released(claim)) = &mut found {
+            dispose(claim, self.reporter());
+        }
+        found.is_some()
     }
 
+    fn is_timer(&self) -> bool {
+        matches!(self.location, Some(Location::Timer { .. }))
+    }
+
+    /// Where the task waits, if it has not started yet.
     fn location(&self) -> Option<Location> {
-        self.location.or_else(|| self.receipt().has_come_home().then_some(Location::Unlisted))
+        let may_have_moved = self.location.is_none() || self.is_timer();
+        let has_moved = may_have_moved && self.receiver().is_resubmitted();
+        if has_moved { Some(Location::Unlisted) } else { self.location }
     }
 
-    fn receipt(&self) -> &Receiver {
-        self.receipt.as_ref().expect(TAKEN)
+    fn receiver(&self) -> &Receiver {
+        self.receiver.as_ref().expect(TAKEN)
     }
 
-    /// Returns whether the task has finished, after doing what this thread can towards that.
+    fn reporter(&self) -> &Reporter {
+        self.host.executor().reporter()
+    }
+
+    /// Ends a waiting task here and now, if this thread can: it drops one that has expired, and a
+    /// worker of the task's pool runs one if it `may_run`. Returns whether the task has finished.
     pub(crate) fn help(&self, may_run: bool) -> bool {
         let is_due = self.due.is_some_and(Moment::has_come);
-        if let Some(location) = self.location().filter(|_| is_due || may_run) {
-            self.host.help(self.receipt(), location, is_due, may_run);
+        let has_expired = is_due && !self.is_timer();
+        let is_joining =
+            may_run && (is_due || !self.is_timer()) && self.host.executor().is_on_worker();
+        let purpose = if is_joining { Withdrawal::Join } else { Withdrawal::Drop };
+        if (is_joining || has_expired)
+            && let Some(claim) = self.withdraw(purpose)
+        {
+            match has_expired {
+                true => abandon_claimed(claim, TaskError::Expired, self.reporter()),
+                false => self.host.executor().run_inline(claim),
+            }
         }
-        self.receipt().is_finished()
+        self.receiver().is_finished()
+    }
+
+    /// Takes the task from its host, if it still waits there.
+    fn withdraw(&self, purpose: Withdrawal) -> Option<Claim<'_>> {
+        let location = self.location().filter(|_| self.is_queued())?;
+        let mut claim = None;
+        self.host.withdraw(location, purpose, &mut |tombstone| {
+            claim = self.receiver().claim(tombstone);
+            claim.is_some()
+        });
+        claim
     }
 
     /// When `help` may be able to do more.
@@ -140,28 +194,28 @@ impl<T> TaskHandle<T> {
     }
 
     pub(crate) fn is_queued(&self) -> bool {
-        self.receipt().is_queued()
+        self.receiver().is_queued()
     }
 
     /// Speeds up a join that comes soon.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        self.receipt().prefetch();
+        self.receiver().prefetch();
     }
 
     /// Has the waker called when the task finishes. Unlike a poll, this never runs the task.
     pub(crate) fn watch(&self, cx: &Context<'_>) -> Poll<()> {
-        self.receipt().poll(cx)
+        self.receiver().poll(cx)
     }
 
-    /// The part of a wait that stays awake.
+    /// Spins until `done`, for a short while at most. Returns whether it came true.
     pub(crate) fn spin_until(
         &self,
         watch: &mut Stopwatch,
         limit: Duration,
         done: impl Fn() -> bool,
     ) -> bool {
-        self.host.spinner().until(watch, limit.min(JOIN_SPIN), done)
+        self.host.executor().spinner().until(watch, limit.min(JOIN_SPIN), done)
     }
 
     /// Returns whether the task has finished.
@@ -169,17 +223,17 @@ impl<T> TaskHandle<T> {
         if self.help(may_run) {
             return true;
         }
-        let (receipt, mut watch) = (self.receipt(), Stopwatch::start());
-        if self.spin_until(&mut watch, limit, || receipt.is_finished()) {
+        let (receiver, mut watch) = (self.receiver(), Stopwatch::start());
+        if self.spin_until(&mut watch, limit, || receiver.is_finished()) {
             return true;
         }
         let deadline = watch.deadline(limit);
         let due = self.due.map(Moment::deadline).filter(|&due| due < deadline);
-        due.is_some_and(|due| receipt.block(due) || self.help(may_run)) || receipt.block(deadline)
+        due.is_some_and(|due| receiver.block(due) || self.help(may_run)) || receiver.block(deadline)
     }
 
     fn take_outcome(&mut self) -> Result<T, TaskError> {
-        self.receipt.take().expect(TAKEN).into_outcome(&self.reader)
+        self.receiver.take().expect(TAKEN).into_outcome(&self.reader)
     }
 }
 
@@ -196,8 +250,8 @@ impl<T> Future for TaskHandle<T> {
 
 impl<T> Drop for TaskHandle<T> {
     fn drop(&mut self) {
-        if let Some(receipt) = self.receipt.take() {
-            receipt.detach(|mut claim| self.host.dispose(&mut claim));
+        if let Some(receiver) = self.receiver.take() {
+            receiver.detach(|mut claim| dispose(&mut claim, self.reporter()));
         }
     }
 }
@@ -208,8 +262,8 @@ impl<T> RefUnwindSafe for TaskHandle<T> {}
 impl<T> fmt::Debug for TaskHandle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskHandle")
-            .field("pool", self.host.name())
-            .field("is_finished", &self.receipt.as_ref().is_none_or(Receiver::is_finished))
+            .field("pool", self.reporter().pool_name())
+            .field("is_finished", &self.receiver.as_ref().is_none_or(Receiver::is_finished))
             .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,8 @@ use std::any::{Any, TypeId};
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Host, Job, Observed, Promise, RawTask, TaskError, Tracker};
+use super::end::{self, abandon, abandon_claimed};
+use super::{Executor, Host, Job, Observed, Promise, RawTask, Reporter, TaskError, Tracker};
 use crate::wait::Moment;
 
 /// A task that a pool gave up: to a [custom policy](crate::WhenFull::custom), or in
@@ -24,7 +25,7 @@ impl Task {
         Self { raw: Some(raw), origin }
     }
 
-    /// Like `new`, and puts the task out of its handle's reach, unless that has claimed it.
+    /// Like `new`, for a task that leaves a scheduler. `None` if its handle has claimed it.
     pub(crate) fn released(raw: RawTask, origin: Arc<dyn Host>) -> Option<Self> {
         raw.promise().and_then(Promise::release).is_none().then(|| Self::new(raw, origin))
     }
@@ -43,7 +44,7 @@ impl Task {
 
     /// If `job` is a task whose handle belongs to `pool`, returns a way to tell that handle.
     #[inline]
-    pub(crate) fn tracker_for<J: Job>(job: &J, pool: &dyn Host) -> Option<Tracker> {
+    pub(crate) fn tracker_for<J: Job>(job: &J, pool: &impl Executor) -> Option<Tracker> {
         let promise = (job as &dyn Any).downcast_ref::<Self>()?.promise()?;
         promise.is_from(pool.id()).then(|| promise.tracker())
     }
@@ -59,6 +60,10 @@ impl Task {
 
     pub(crate) fn into_raw(mut self) -> RawTask {
         self.take_raw()
+    }
+
+    fn reporter(&self) -> &Reporter {
+        self.origin.executor().reporter()
     }
 
     fn take_raw(&mut self) -> RawTask {
@@ -82,7 +87,7 @@ impl Task {
     /// came from.
     pub fn run(mut self) {
         let mut raw = self.take_raw();
-        self.origin.run_outside(&mut raw);
+        _ = end::run(&mut raw, self.reporter());
     }
 
     /// Whether the task came from `submit`, and so was given a [`TaskHandle`](crate::TaskHandle).
@@ -116,7 +121,7 @@ impl Task {
             && let Ok(mut claim) = promise.claim_to_drop()
         {
             let job = claim.take_job();
-            self.origin.abandon_claim(claim, TaskError::Discarded);
+            abandon_claimed(claim, TaskError::Discarded, self.reporter());
             return Ok(job);
         }
         self.downcast_plain()
@@ -141,10 +146,11 @@ impl Job for Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
+        let reporter = self.origin.executor().reporter();
         match &mut self.raw {
-            Some(raw) if raw.promise().is_some() => self.origin.abandon(raw, TaskError::Discarded),
+            Some(raw) if raw.promise().is_some() => abandon(raw, TaskError::Discarded, reporter),
             // In a `Vec` of tasks, a second destructor to panic would abort the process.
-            Some(plain) => self.origin.drop_plain(plain),
+            Some(plain) => reporter.guard(|| plain.clear()),
             None => {}
         }
     }
@@ -153,7 +159,7 @@ impl Drop for Task {
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Task")
-            .field("origin", self.origin.name())
+            .field("origin", self.reporter().pool_name())
             .field("has_handle", &self.has_handle())
             .finish_non_exhaustive()
     }

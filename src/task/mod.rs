@@ -1,7 +1,20 @@
-//! Tasks: how they are stored, and how their outcomes reach their handles.
+//! Tasks: how they are stored, how they end, and how their outcomes reach their handles.
+//!
+//! A *job* is the user's closure, or other [`Job`]. A *task* is a job that has been given to a
+//! pool. The queue holds every task as a [`RawTask`], in one of two forms:
+//!
+//! - From `execute`, the `RawTask` holds the job itself.
+//! - From `submit`, the job lies in a heap `cell`. The `RawTask` holds one end of it, the
+//!   [`Promise`], and the [`TaskHandle`] holds the other, the [`Receiver`]. A worker, a cancel and
+//!   a join may all want the job, so they race for the cell's one [`Claim`].
+//!
+//! Whoever owns a `RawTask` or a `Claim` must end it with a function of `end`. Those catch every
+//! panic, count the outcome in the pool's [`Reporter`], and resolve the handle.
+//!
+//! This module knows nothing of pools. A handle reaches its pool through the traits in `host`.
 
 mod cell;
-mod empty_box;
+mod end;
 mod error;
 mod handle;
 mod host;
@@ -11,21 +24,18 @@ mod observed;
 mod offer;
 mod rank;
 mod raw;
-mod state;
-mod storage;
+mod reporter;
 
-pub(crate) use cell::{Cancelled, Claim, Promise, Receiver, Tracker, current_is_cancelled};
-pub(crate) use empty_box::EmptyBox;
-pub(crate) use error::Failure;
+pub(crate) use cell::{Claim, Promise, Receiver, Tombstone, Tracker, current_is_cancelled};
+pub(crate) use end::{Ending, Runner, abandon, run, run_claimed};
 pub use error::{Panic, TaskError};
 pub use handle::TaskHandle;
-pub(crate) use host::Host;
+pub(crate) use host::{Executor, Host, Withdrawal};
 pub use job::Job;
 pub use loose::Task;
 pub(crate) use observed::Observed;
 pub(crate) use offer::{Location, Offer};
 pub(crate) use rank::{Key, Rank};
 pub use raw::is_stored_inline;
-pub(crate) use raw::{RawTask, VTable};
-pub(crate) use state::{Interest, Tombstone};
-pub(crate) use storage::Storage;
+pub(crate) use raw::{EmptyBox, RawTask, Storage, VTable};
+pub(crate) use reporter::{Outcome, PanicHook, Reporter};

@@ -7,11 +7,11 @@ const TAKEN: &str = "an offer is taken once";
 /// Where a pool put a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Location {
-    /// Where the handle cannot mark it: with a new worker, say.
+    /// In the pool, but at no known position: for example, it is a new worker's first task.
     Unlisted,
     Lane {
         level: u8,
-        is_express: bool,
+        is_single_producer: bool,
         segment: u32,
         position: u64,
     },
@@ -25,7 +25,8 @@ pub(crate) enum Location {
     },
 }
 
-/// Each step of a submit borrows this. The one that succeeds takes the task, and says where to.
+/// Each step of a submit borrows this. The one that succeeds takes the task, and fills in where
+/// it went.
 ///
 /// Passing both by value, in and out of `Result`s, would nearly double the cost of a submit.
 pub(crate) struct Offer {
@@ -56,7 +57,7 @@ impl Offer {
         self.task.as_ref().expect(TAKEN).vtable()
     }
 
-    /// For a task that ends where it is.
+    /// The task, for a policy that runs or drops it without moving it.
     #[inline]
     pub(crate) fn task(&mut self) -> &mut RawTask {
         self.task.as_mut().expect(TAKEN)

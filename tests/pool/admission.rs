@@ -56,7 +56,7 @@ fn an_idle_worker_is_used_before_another_is_started() {
 }
 
 #[test]
-fn eight_idle_workers_and_one_seat_take_exactly_nine() {
+fn eight_idle_workers_and_a_capacity_of_one_take_exactly_nine() {
     for idle in IDLE_STRATEGIES {
         let pool = sized(8, 8, 1).idle(idle).prestart(true).build().unwrap();
         for _ in 0..50 {
@@ -90,7 +90,7 @@ fn racing_producers_get_exactly_max_plus_capacity() {
 }
 
 #[test]
-fn a_joiner_always_finds_the_place_free() {
+fn a_joiner_always_finds_the_permit_free() {
     for idle in [Idle::Adaptive, Idle::Park] {
         let pool = sized(1, 1, 0).idle(idle).build().unwrap();
         for round in 0..10_000 {

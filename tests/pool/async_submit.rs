@@ -59,7 +59,7 @@ fn a_future_that_is_dropped_half_way_holds_up_nobody() {
             });
             eventually("the next is submitting", || ledger.alive() == 2);
             gate.open();
-            eventually("the place is back", || pool.stats().completed > 0);
+            eventually("the permit is back", || pool.stats().completed > 0);
             drop(first);
         });
         drop(pool);

@@ -38,7 +38,7 @@ fn a_task_past_its_limit_does_not_run() {
 }
 
 #[test]
-fn a_join_ends_at_the_limit_and_frees_the_place() {
+fn a_join_ends_at_the_limit_and_frees_the_permit() {
     let ((pool, _gate), ledger) = (held_worker(1, WhenFull::Reject), Ledger::new());
     for limit in [Duration::ZERO, SHORT, SHORT] {
         let start = Instant::now();

@@ -61,7 +61,7 @@ fn only_the_latest_waker_is_kept_and_a_cancel_wakes_it() {
 }
 
 #[test]
-fn cancel_drops_a_queued_task_at_once_and_frees_its_place() {
+fn cancel_drops_a_queued_task_at_once_and_frees_its_permit() {
     let ((pool, gate), ledger) = (held_worker(4, WhenFull::Reject), Ledger::new());
     for round in 0..10_000 {
         let mut tasks = [(); 4].map(|()| pool.submit(ledger.task()).unwrap());
@@ -79,7 +79,7 @@ fn cancel_drops_a_queued_task_at_once_and_frees_its_place() {
 }
 
 #[test]
-fn dead_entries_behind_a_live_task_are_bounded_and_then_cleared() {
+fn tombstones_behind_a_live_task_are_bounded_and_then_cleared() {
     let (pool, first) = held_worker(4, WhenFull::Reject);
     let second = Gate::new();
     pool.execute(second.task()).unwrap();
@@ -115,7 +115,7 @@ fn a_running_task_sees_its_cancel_and_its_result_is_dropped() {
 }
 
 #[test]
-fn an_unwanted_result_is_dropped_before_the_place_is_given_back() {
+fn an_unwanted_result_is_dropped_before_the_permit_is_given_back() {
     let (pool, start, dropping) = (sized(1, 1, 0).build().unwrap(), Gate::new(), Gate::new());
     let (wait, result) = (start.task(), OnDrop(dropping.task()));
     drop(pool.submit(move || {
@@ -203,7 +203,7 @@ fn joins_behind_a_waiting_task_leave_room_and_keep_the_order() {
 }
 
 #[test]
-fn a_destructor_may_wait_for_the_place_of_its_cancelled_task() {
+fn a_destructor_may_wait_for_the_permit_of_its_cancelled_task() {
     let (pool, _gate) = held_worker(1, WhenFull::Wait);
     let handle = pool.handle();
     let capture = OnDrop(move || handle.execute(|| ()).unwrap());

@@ -69,7 +69,7 @@ fn caller_runs_on_the_submitter_and_routes_panics_as_a_worker_would() {
 
 #[test]
 fn every_waiting_submitter_gets_in() {
-    // More than one block of seats, and both a shallow and a deep queue.
+    // More than one block of waiter slots, and both a shallow and a deep queue.
     for capacity in [0, 1, 100] {
         let ((pool, gate), ledger) = (held_worker(capacity, WhenFull::Wait), Ledger::new());
         thread::scope(|scope| {
@@ -85,7 +85,7 @@ fn every_waiting_submitter_gets_in() {
 }
 
 #[test]
-fn a_waiting_submitter_takes_a_single_place_in_a_deep_queue() {
+fn a_waiting_submitter_takes_a_single_permit_in_a_deep_queue() {
     let (pool, first) = held_worker(100, WhenFull::Wait);
     let rest = Gate::new();
     (0..100).for_each(|_| pool.execute(rest.task()).unwrap());
@@ -198,7 +198,7 @@ fn a_task_that_a_policy_puts_back_can_be_joined_inline() {
 }
 
 #[test]
-fn waiting_submitters_get_the_places_of_dead_entries_that_reach_the_head() {
+fn waiting_submitters_get_the_permits_of_tombstones_that_reach_the_head() {
     let ((pool, first), long) = (held_worker(2, WhenFull::Wait), Gate::new());
     pool.execute(long.task()).unwrap();
     (0..3).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));

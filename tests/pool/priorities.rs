@@ -83,7 +83,7 @@ fn discard_oldest_drops_the_oldest_of_the_least_urgent_and_never_a_more_urgent_o
 }
 
 #[test]
-fn a_keyed_queue_frees_every_cancelled_place() {
+fn a_keyed_queue_frees_every_cancelled_permit() {
     let ((pool, _gate), key) = (held(Queue::keyed(2), WhenFull::Reject), Arc::new(1));
     pool.task().key(Arc::new(0)).execute(|| ()).unwrap();
     for _ in 0..1000 {

@@ -92,8 +92,8 @@ enum Entry {
     Gated(Id),
     /// A closure of size 0, which ends as soon as it starts.
     Instant,
-    Dead {
-        holds_place: bool,
+    Tombstone {
+        holds_permit: bool,
     },
 }
 
@@ -117,7 +117,10 @@ struct Model {
 
 impl Model {
     fn queued(&self) -> usize {
-        self.queue.iter().filter(|&&entry| entry != Entry::Dead { holds_place: false }).count()
+        self.queue
+            .iter()
+            .filter(|&&entry| entry != Entry::Tombstone { holds_permit: false })
+            .count()
     }
 
     fn unfinished(&self) -> usize {
@@ -134,7 +137,7 @@ impl Model {
             Entry::Instant => {
                 (self.instant_runs, self.ended) = (self.instant_runs + 1, self.ended + 1)
             }
-            Entry::Dead { .. } => {}
+            Entry::Tombstone { .. } => {}
         }
     }
 
@@ -150,7 +153,7 @@ impl Model {
     }
 
     fn sweep(&mut self) {
-        while matches!(self.queue.front(), Some(Entry::Dead { .. })) {
+        while matches!(self.queue.front(), Some(Entry::Tombstone { .. })) {
             self.queue.pop_front();
         }
     }
@@ -193,11 +196,12 @@ impl Model {
     }
 
     fn cancel(&mut self, id: Id) -> bool {
-        let dead = self.queue.iter().filter(|entry| matches!(entry, Entry::Dead { .. })).count();
+        let tombstones =
+            self.queue.iter().filter(|entry| matches!(entry, Entry::Tombstone { .. })).count();
         let Some(entry) = self.queue.iter_mut().find(|entry| **entry == Entry::Gated(id)) else {
             return false;
         };
-        *entry = Entry::Dead { holds_place: dead >= self.capacity };
+        *entry = Entry::Tombstone { holds_permit: tombstones >= self.capacity };
         self.ended += 1;
         self.sweep();
         true
@@ -292,7 +296,7 @@ impl Run {
 
     fn stop(&mut self) {
         let returned = self.pool.shutdown_now();
-        self.model.queue.retain(|entry| !matches!(entry, Entry::Dead { .. }));
+        self.model.queue.retain(|entry| !matches!(entry, Entry::Tombstone { .. }));
         assert_eq!(returned.len(), self.model.queue.len());
         for entry in std::mem::take(&mut self.model.queue) {
             if matches!(entry, Entry::Gated(id) if self.handles.contains_key(&id)) {

@@ -138,14 +138,14 @@ fn a_panic_is_resumed_once_every_task_has_run_and_the_others_are_reported() {
 }
 
 #[test]
-fn a_panic_while_a_helper_is_recruited_does_not_end_the_scope_early() {
+fn a_panic_while_a_helper_is_called_for_does_not_end_the_scope_early() {
     for on_helper in [false, true] {
         let (panics, ledger, gate) = (Log::new(), Ledger::new(), Gate::new());
         let builder = sized(1, 1, 8).on_panic(panics.hook()).thread_factory(|thread| {
             if thread.number() == 1 { thread.spawn() } else { Err(error_that_panics_on_drop()) }
         });
         let pool = builder.build().unwrap();
-        // Leaves tasks in the deque and room for a worker, so that the next pop recruits.
+        // Leaves tasks in the deque and room for a worker, so that the next pop calls for help.
         let set_up = |scope: &Scope<'_>| {
             scope.spawn({
                 let task = ledger.task();
@@ -164,7 +164,7 @@ fn a_panic_while_a_helper_is_recruited_does_not_end_the_scope_early() {
             gate.await_arrivals(1);
             if on_helper {
                 gate.open();
-                crate::support::eventually("the helper recruits", || panics.len() > 0);
+                crate::support::eventually("the helper calls for help", || panics.len() > 0);
             } else {
                 // The owner pops this one last, so the helper is in its task until then.
                 scope.spawn(|_| gate.open());

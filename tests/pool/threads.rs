@@ -10,7 +10,8 @@ use std::{io, thread};
 use ctlpool::{Builder, Growth, Idle, RejectReason, WhenFull};
 
 use crate::support::{
-    Gate, IDLE_STRATEGIES, Ledger, Log, OnDrop, TIMEOUT, eventually, fail, sized,
+    Gate, IDLE_STRATEGIES, Ledger, Log, OnDrop, TIMEOUT, error_that_panics_on_drop, eventually,
+    fail, sized,
 };
 
 fn thread_name() -> String {
@@ -304,5 +305,25 @@ fn any_duration_is_safe() {
             drop(pool);
             ledger.assert_settled(taken);
         }
+    }
+}
+
+#[test]
+fn a_panic_between_the_permit_and_the_queue_leaks_no_room() {
+    for spawns_anyway in [false, true] {
+        let panics = Log::new();
+        let builder = sized(1, 1, 2).on_panic(panics.hook()).thread_factory(move |thread| {
+            let number = thread.number();
+            if number > 1 || spawns_anyway {
+                thread.spawn()?;
+            }
+            if number > 1 { Ok(()) } else { Err(error_that_panics_on_drop()) }
+        });
+        let pool = builder.build().unwrap();
+        assert_eq!(pool.execute(|| ()).is_ok(), spawns_anyway);
+        assert_eq!(panics.messages(), ["the error's destructor"]);
+        pool.wait_idle();
+        let gate = Gate::new();
+        assert_eq!((0..).take_while(|_| pool.try_execute(gate.task()).is_ok()).count(), 3);
     }
 }

@@ -64,7 +64,7 @@ fn a_cancel_drops_the_closure_at_once() {
 }
 
 #[test]
-fn a_cancel_frees_the_place_of_a_task_that_is_already_in_the_pool() {
+fn a_cancel_frees_the_permit_of_a_task_that_is_already_in_the_pool() {
     let (pool, _gate) = held_worker(1, WhenFull::Reject);
     let timers = Scheduler::new(pool.handle());
     let task = timers.schedule(NOW, || ()).unwrap();

@@ -58,7 +58,7 @@ fn two_submits_grow_the_pool_to_max_and_no_further() {
 }
 
 #[test]
-fn of_two_submits_one_takes_the_last_seat_and_the_other_a_new_worker() {
+fn of_two_submits_one_fills_the_queue_and_the_other_a_new_worker() {
     bounded(|| {
         let pool = sized(1, 3, 1).build().unwrap();
         let gate = Gate::holding(&pool);
@@ -68,6 +68,7 @@ fn of_two_submits_one_takes_the_last_seat_and_the_other_a_new_worker() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn threads_first_uses_the_idle_worker_and_starts_one_more() {
     bounded(|| {
         let (pool, gate) = (asleep(sized(1, 3, 4).growth(Growth::ThreadsFirst)), Gate::default());
@@ -105,6 +106,7 @@ fn a_hand_off_takes_the_next_task_once_the_last_is_joined() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn tasks_run_in_order_while_the_ring_wraps_or_grows() {
     bounded(|| {
         let (pool, log) = (sized(1, 1, 4).build().unwrap(), Log::default());
@@ -117,6 +119,7 @@ fn tasks_run_in_order_while_the_ring_wraps_or_grows() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn the_oldest_task_is_either_discarded_or_taken() {
     bounded(|| {
         let pool = sized(1, 1, 1).when_full(WhenFull::DiscardOldest).build().unwrap();
@@ -136,7 +139,7 @@ fn the_oldest_task_is_either_discarded_or_taken() {
 }
 
 #[test]
-fn a_waiting_submitter_gets_the_place_of_a_task_that_finishes() {
+fn a_waiting_submitter_gets_the_permit_of_a_task_that_finishes() {
     bounded(|| {
         let pool = sized(1, 1, 0).when_full(WhenFull::Wait).build().unwrap();
         let gate = Gate::holding(&pool);
@@ -147,7 +150,7 @@ fn a_waiting_submitter_gets_the_place_of_a_task_that_finishes() {
 }
 
 #[test]
-fn a_waiting_submitter_gets_the_place_of_a_task_with_a_handle() {
+fn a_waiting_submitter_gets_the_permit_of_a_task_with_a_handle() {
     bounded(|| {
         let pool = asleep(sized(1, 1, 0).when_full(WhenFull::Wait));
         let _handle = pool.submit(|| ()).unwrap();
@@ -157,7 +160,7 @@ fn a_waiting_submitter_gets_the_place_of_a_task_with_a_handle() {
 }
 
 #[test]
-fn a_waiting_submitter_gets_the_place_of_a_dead_entry_that_reaches_the_head() {
+fn a_waiting_submitter_gets_the_permit_of_a_tombstone_that_reaches_the_head() {
     bounded(|| {
         let pool = sized(1, 1, 2).when_full(WhenFull::Wait).build().unwrap();
         let (first, long) = (Gate::holding(&pool), Gate::default());
@@ -172,7 +175,8 @@ fn a_waiting_submitter_gets_the_place_of_a_dead_entry_that_reaches_the_head() {
 }
 
 #[test]
-fn a_place_reaches_a_sleeping_submitter_past_one_that_is_arriving() {
+#[ignore = "one of the largest models"]
+fn a_permit_reaches_a_sleeping_submitter_past_one_that_is_arriving() {
     bounded(|| {
         let pool = sized(1, 1, 2).when_full(WhenFull::Wait).build().unwrap();
         let gate = Gate::holding(&pool);

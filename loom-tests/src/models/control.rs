@@ -1,42 +1,42 @@
-//! The control word, and the count of places.
+//! The control word, and the count of permits.
 
 #![allow(clippy::duplicate_mod, reason = "these modules are private to the pool")]
 
+#[path = "../../../src/pool/admission/counter.rs"]
+mod counter;
 #[path = "../../../src/pool/ctl.rs"]
 mod ctl;
-#[path = "../../../src/pool/live.rs"]
-mod live;
-#[path = "../../../src/pool/places.rs"]
-mod places;
+#[path = "../../../src/pool/config/versioned.rs"]
+mod versioned;
 
 use std::sync::Arc;
 
+use self::counter::PermitCounter;
 use self::ctl::{Ctl, RunState};
-use self::live::Live;
-use self::places::Places;
+use self::versioned::Versioned;
 use super::harness::{Plain, exhaustively, spawn, with_preemptions};
 
-fn staffed(workers: usize) -> Arc<(Ctl, Places)> {
+fn with_workers(workers: usize) -> Arc<(Ctl, PermitCounter)> {
     let ctl = Ctl::new(0, workers);
     for _ in 0..workers {
         assert!(ctl.begin_start(ctl.load()));
         ctl.end_start(true);
     }
-    Arc::new((ctl, Places::new(1, 1, true)))
+    Arc::new((ctl, PermitCounter::new(1, 1, true)))
 }
 
-fn retire((ctl, places): &(Ctl, Places), floor: usize) -> bool {
-    ctl.retire(|_| floor, |rest| !places.exceed(rest))
+fn retire((ctl, permits): &(Ctl, PermitCounter), floor: usize) -> bool {
+    ctl.retire(|_| floor, |rest| !permits.holds_more_than(rest))
 }
 
 #[test]
 fn a_worker_that_a_submitter_relies_on_does_not_retire() {
     exhaustively(|| {
-        let pool = staffed(1);
+        let pool = with_workers(1);
         let worker = pool.clone();
         let worker = spawn(move || retire(&worker, 0));
-        assert!(take(&pool.1, 1));
-        let relied_on = pool.0.load().is_steady() || pool.0.load_to_rely_on().running() == 1;
+        assert!(acquire(&pool.1, 1));
+        let relied_on = pool.0.load_to_rely_on().running() == 1;
         assert_ne!(relied_on, worker.join().unwrap());
     });
 }
@@ -44,7 +44,7 @@ fn a_worker_that_a_submitter_relies_on_does_not_retire() {
 #[test]
 fn simultaneous_retirements_stop_at_the_floor() {
     exhaustively(|| {
-        let pool = staffed(2);
+        let pool = with_workers(2);
         let other = pool.clone();
         let other = spawn(move || retire(&other, 1));
         assert_ne!(retire(&pool, 1), other.join().unwrap());
@@ -53,25 +53,25 @@ fn simultaneous_retirements_stop_at_the_floor() {
 }
 
 #[test]
-fn a_retirement_does_not_count_on_a_worker_that_is_shed() {
+fn a_retirement_does_not_count_on_a_worker_that_leaves_above_max() {
     exhaustively(|| {
-        let pool = staffed(2);
-        assert!(take(&pool.1, 2));
+        let pool = with_workers(2);
+        assert!(acquire(&pool.1, 2));
         pool.0.resize(0, 1);
         let other = pool.clone();
         let other = spawn(move || retire(&other, 0));
-        assert_ne!(pool.0.shed(), other.join().unwrap());
+        assert_ne!(pool.0.leave_if_above_max(), other.join().unwrap());
     });
 }
 
 #[test]
-fn a_reader_of_a_live_value_gets_its_version_or_a_later_one() {
+fn a_reader_of_a_versioned_value_gets_its_version_or_a_later_one() {
     with_preemptions(4, || {
-        let live = Arc::new(Live::new(0));
-        let writer = live.clone();
+        let value_cell = Arc::new(Versioned::new(0));
+        let writer = value_cell.clone();
         spawn(move || (1..=2).for_each(|value| _ = writer.replace(value)));
-        let version = live.version();
-        assert!(live.read(|&value| value) >= version);
+        let version = value_cell.version();
+        assert!(value_cell.read(|&value| value) >= version);
     });
 }
 
@@ -106,15 +106,15 @@ fn the_state_only_advances() {
     });
 }
 
-fn take(places: &Places, limit: usize) -> bool {
-    places.take_up_to(1, limit).0 == 1
+fn acquire(permits: &PermitCounter, limit: usize) -> bool {
+    permits.acquire_up_to(1, limit).0 == 1
 }
 
 #[test]
-fn the_baton_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
+fn the_producer_token_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
     with_preemptions(2, || {
-        let (places, work) = (Arc::new(Places::new(1, 1, true)), Plain::new());
-        let relay = move || places.take_up_to(1, 9).1.map(|_baton| work.add(1)).is_some();
+        let (permits, work) = (Arc::new(PermitCounter::new(1, 1, true)), Plain::new());
+        let relay = move || permits.acquire_up_to(1, 9).1.map(|_token| work.add(1)).is_some();
         let others = [spawn(relay.clone()), spawn(relay.clone())];
         let held = [relay(), relay()].into_iter().chain(others.map(|other| other.join().unwrap()));
         assert!(held.filter(|&held| held).count() > 0 && relay());
@@ -122,32 +122,32 @@ fn the_baton_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
 }
 
 #[test]
-fn the_last_place_goes_to_exactly_one_submitter() {
+fn the_last_permit_goes_to_exactly_one_submitter() {
     exhaustively(|| {
-        let places = Arc::new(Places::new(1, 1, true));
-        assert!(take(&places, 2));
-        let other = places.clone();
-        let other = spawn(move || take(&other, 2));
-        assert_ne!(take(&places, 2), other.join().unwrap());
+        let permits = Arc::new(PermitCounter::new(1, 1, true));
+        assert!(acquire(&permits, 2));
+        let other = permits.clone();
+        let other = spawn(move || acquire(&other, 2));
+        assert_ne!(acquire(&permits, 2), other.join().unwrap());
     });
 }
 
 #[test]
-fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
-    let ways: [fn(&Places); 3] =
-        [|places| places.complete(0), |places| places.complete(1), Places::release];
+fn a_permit_carries_the_writes_of_the_task_that_gave_it_back() {
+    let ways: [fn(&PermitCounter); 3] =
+        [|permits| permits.complete(0), |permits| permits.complete(1), PermitCounter::release];
     for give_back in ways {
         exhaustively(move || {
-            let (places, work) = (Arc::new(Places::new(1, 1, true)), Plain::new());
-            assert!(take(&places, 1));
-            let (worker, counter, done) = (places.clone(), places.clone(), work.clone());
+            let (permits, work) = (Arc::new(PermitCounter::new(1, 1, true)), Plain::new());
+            assert!(acquire(&permits, 1));
+            let (worker, counter, done) = (permits.clone(), permits.clone(), work.clone());
             spawn(move || {
                 done.add(1);
                 give_back(&worker)
             });
             // This thread may refresh the cached sum, through which the news then travels.
-            spawn(move || counter.exceed(0));
-            if !places.exceed(0) {
+            spawn(move || counter.holds_more_than(0));
+            if !permits.holds_more_than(0) {
                 assert_eq!(work.get(), 1);
             }
         });
@@ -155,15 +155,15 @@ fn a_place_carries_the_writes_of_the_task_that_gave_it_back() {
 }
 
 #[test]
-fn a_task_that_submits_another_never_leaves_all_places_free() {
+fn a_task_that_submits_another_never_leaves_all_permits_free() {
     exhaustively(|| {
-        let places = Arc::new(Places::new(1, 1, true));
-        assert!(take(&places, 2));
-        let worker = places.clone();
+        let permits = Arc::new(PermitCounter::new(1, 1, true));
+        assert!(acquire(&permits, 2));
+        let worker = permits.clone();
         spawn(move || {
-            take(&worker, 2);
+            acquire(&worker, 2);
             worker.complete(0)
         });
-        assert!(!places.are_all_free());
+        assert!(!permits.are_all_free());
     });
 }

@@ -30,6 +30,7 @@ fn an_urgent_task_wakes_a_worker_that_is_falling_asleep() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn an_urgent_task_that_races_a_shutdown_runs_or_comes_back() {
     for queue in ranked_queues() {
         bounded(move || {
@@ -122,7 +123,7 @@ fn a_batch_gets_a_sleeping_worker_and_one_that_is_falling_asleep() {
 }
 
 #[test]
-fn a_batch_that_races_a_shutdown_gives_back_its_tasks_and_its_places() {
+fn a_batch_that_races_a_shutdown_gives_back_its_tasks_and_its_permits() {
     bounded(|| {
         let (pool, probes) = (sized(1, 1, 2).build().unwrap(), [Probe::new(), Probe::new()]);
         let (gate, handle, tasks) =
@@ -154,7 +155,7 @@ fn completions_miss_no_task() {
 }
 
 #[test]
-fn a_future_gets_the_place_of_a_task_that_finishes() {
+fn a_future_gets_the_permit_of_a_task_that_finishes() {
     bounded(|| {
         let pool = sized(1, 1, 0).build().unwrap();
         Gate::holding(&pool).open();

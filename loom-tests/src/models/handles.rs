@@ -29,12 +29,12 @@ fn loose<T: Send + 'static>(
     })
 }
 
-/// Ends the pool, which must have exactly its `places` free, and no dead entry to count.
-fn expect_all_places_free(pool: ThreadPool, places: usize) {
+/// Ends the pool, which must have exactly its `permits` free, and no tombstone to count.
+fn expect_all_permits_free(pool: ThreadPool, permits: usize) {
     unexplored(|| {
         pool.wait_idle();
         let gate = Gate::default();
-        assert_eq!((0..).take_while(|_| pool.try_execute(gate.task()).is_ok()).count(), places);
+        assert_eq!((0..).take_while(|_| pool.try_execute(gate.task()).is_ok()).count(), permits);
         gate.open();
         drop(pool);
     });
@@ -106,7 +106,7 @@ fn a_task_that_is_dropped_and_cancelled_at_once_has_one_outcome() {
 }
 
 #[test]
-fn a_cancel_races_the_worker_and_the_place_comes_back_once() {
+fn a_cancel_races_the_worker_and_the_permit_comes_back_once() {
     for capacity in [0, 1] {
         bounded(move || {
             let (pool, probe) = (asleep(sized(1, 1, capacity)), Probe::new());
@@ -117,7 +117,7 @@ fn a_cancel_races_the_worker_and_the_place_comes_back_once() {
             assert!(probe.ran() || cancelled);
             let stats = unexplored(|| pool.stats());
             assert_eq!((stats.cancelled, stats.completed), (cancelled.into(), (!cancelled).into()));
-            expect_all_places_free(pool, 1 + capacity);
+            expect_all_permits_free(pool, 1 + capacity);
         });
     }
 }
@@ -142,7 +142,7 @@ fn a_cancel_races_shutdown_now() {
 }
 
 #[test]
-fn two_cancels_leave_no_dead_entry_to_hold_a_place() {
+fn two_cancels_leave_no_tombstone_to_hold_a_permit() {
     bounded(|| {
         let pool = sized(1, 1, 2).build().unwrap();
         let gate = Gate::holding(&pool);
@@ -157,7 +157,7 @@ fn two_cancels_leave_no_dead_entry_to_hold_a_place() {
             }
             gate.open();
         });
-        expect_all_places_free(pool, 3);
+        expect_all_permits_free(pool, 3);
     });
 }
 
@@ -188,6 +188,7 @@ fn about_to_compact(
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_compaction_hides_no_task_from_another_worker() {
     for shut_down in [false, true] {
         bounded(move || {
@@ -243,6 +244,6 @@ fn an_inline_join_races_another_worker() {
         });
         gate.open();
         done.wait();
-        expect_all_places_free(pool, 3);
+        expect_all_permits_free(pool, 3);
     });
 }

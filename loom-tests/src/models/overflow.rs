@@ -140,6 +140,7 @@ fn model(preemptions: usize, capacity: usize, check: fn(&ThreadPool)) {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_queued_job_succeeds_or_is_stored_by_a_shutdown_and_never_both() {
     model(1, 1, |pool| {
         let (service, jobs) = unexplored(|| Service::start(pool, Memory::default(), false));

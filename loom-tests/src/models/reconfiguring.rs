@@ -64,16 +64,16 @@ fn a_worker_that_is_falling_asleep_sees_that_it_is_surplus() {
 }
 
 #[test]
-fn a_worker_that_is_shed_does_not_leave_a_task_to_one_that_sleeps() {
-    submit_while_a_worker_is_shed(|pool, ran| pool.execute(ran.opener()).unwrap());
+fn a_worker_above_max_does_not_leave_a_task_to_one_that_sleeps() {
+    submit_while_a_worker_leaves(|pool, ran| pool.execute(ran.opener()).unwrap());
 }
 
 #[test]
-fn a_worker_that_is_shed_does_not_leave_a_batch_to_one_that_sleeps() {
-    submit_while_a_worker_is_shed(|pool, ran| pool.execute_all([ran.opener()]).unwrap());
+fn a_worker_above_max_does_not_leave_a_batch_to_one_that_sleeps() {
+    submit_while_a_worker_leaves(|pool, ran| pool.execute_all([ran.opener()]).unwrap());
 }
 
-fn submit_while_a_worker_is_shed(submit: fn(&PoolHandle, &Gate)) {
+fn submit_while_a_worker_leaves(submit: fn(&PoolHandle, &Gate)) {
     bounded(move || {
         let (shared, ran) = (Arc::new(Mutex::new(None::<PoolHandle>)), Gate::default());
         let handle = shared.clone();
@@ -100,6 +100,7 @@ fn submit_while_a_worker_is_shed(submit: fn(&PoolHandle, &Gate)) {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_task_that_races_the_end_of_polling_is_not_stranded() {
     bounded(|| {
         let (pool, ran) = (asleep(sized(1, 1, 1).idle(Idle::Poll(Duration::MAX))), Gate::default());

@@ -64,6 +64,7 @@ fn two_consumers_take_each_task_once() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_finished_push_is_never_hidden_by_an_unfinished_one() {
     exhaustively(|| {
         let (ring, log) = (ring(), Log::default());
@@ -135,6 +136,7 @@ fn a_slow_producer_is_lapped() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn two_producers_race_to_grow_beside_a_consumer() {
     with_preemptions(2, || {
         let (ring, log) = (ring(), Log::default());

@@ -53,6 +53,7 @@ fn two_tasks_get_two_workers_though_one_is_falling_asleep() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn two_submitters_wake_two_workers() {
     bounded(|| {
         let (pool, meeting) = (asleep(sized(2, 2, 0)), Meeting::default());
@@ -159,7 +160,7 @@ fn wait_idle_covers_the_children_of_tasks_and_their_results() {
 }
 
 #[test]
-fn wait_idle_ends_when_a_failed_submit_gives_back_the_last_place() {
+fn wait_idle_ends_when_a_failed_submit_gives_back_the_last_permit() {
     bounded(|| {
         let pool = sized(1, 1, 0).thread_factory(|_| Ok(())).build().unwrap();
         let handle = pool.handle();

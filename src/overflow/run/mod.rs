@@ -7,7 +7,7 @@
 //!   it to the backlog. It also settles deliveries: it tells the store which to remove and which to
 //!   take back.
 //!
-//! Whoever adds a job to the backlog must then submit one `Runner`, and must call `Layer::evict` if
+//! Whoever adds a job to the backlog must then submit one `JobRunner`, and must call `Layer::evict` if
 //! the pool refuses it. Runners never call the store: they leave writes for the writer thread and
 //! tags for the reader thread, so a slow store never blocks a worker.
 
@@ -15,4 +15,4 @@ mod reader;
 mod runner;
 
 pub(super) use reader::StoreReader;
-pub(super) use runner::{LayerRef, Runner};
+pub(super) use runner::{JobRunner, LayerRef};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::runner::{LayerRef, Runner};
+use super::runner::{JobRunner, LayerRef};
 use crate::overflow::backoff::StoreBackoff;
 use crate::overflow::codec::Storable;
 use crate::overflow::state::{BackgroundThread, Layer, OutboxStage, Settlements};
@@ -144,7 +144,8 @@ impl<'a, J: Storable> StoreReader<'a, J> {
     fn admit(&mut self) -> bool {
         let had_waiting = !self.waiting.is_empty();
         while !self.waiting.is_empty() {
-            let room = self.room.get_or_insert_with(|| Box::pin(self.pool.reserve_async()));
+            let room =
+                self.room.get_or_insert_with(|| Box::pin(self.pool.layer_api().reserve_async()));
             let Poll::Ready(reservation) =
                 room.as_mut().poll(&mut Context::from_waker(&self.waker))
             else {
@@ -154,7 +155,7 @@ impl<'a, J: Storable> StoreReader<'a, J> {
             self.room = None;
             let Ok(reservation) = reservation else { return false };
             self.layer.backlog.add_stored(self.waiting.pop_front().expect("the loop saw one"));
-            if !Runner::submit(&self.layer_ref, reservation) {
+            if !JobRunner::submit(&self.layer_ref, reservation) {
                 self.layer.evict(None);
                 return false;
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-use crate::observe::Event;
+use crate::observe::{Event, Observer};
 use crate::overflow::codec::{self, Storable};
 use crate::overflow::state::{Attempt, Fresh, Layer, NextJob, RunOutcome, Source};
 use crate::overflow::store::{Delivery, JobId, Record, Shelf};
@@ -24,21 +24,20 @@ pub(crate) type LayerRef<J> = Arc<CachePadded<Arc<Layer<J>>>>;
 
 /// Runs the next job of the backlog. If the pool drops it without running it, that job goes to the
 /// store instead. The field is `None` once the runner has run or been refused.
-pub(crate) struct Runner<J: Storable>(Option<LayerRef<J>>);
+pub(crate) struct JobRunner<J: Storable>(Option<LayerRef<J>>);
 
-impl<J: Storable> Runner<J> {
+impl<J: Storable> JobRunner<J> {
     /// Submits a runner for a job that is already in the backlog. Returns false if the pool refuses
     /// it despite the reservation, and the caller must then `evict` a job.
     #[inline]
     pub(crate) fn submit(layer_ref: &LayerRef<J>, reservation: Reservation<'_>) -> bool {
-        reservation
-            .execute(Self(Some(layer_ref.clone())))
-            .map_err(|mut refused| refused.0.take())
-            .is_ok()
+        let context = layer_ref.observer.as_ref().map(Observer::context_without_span);
+        let answer = reservation.execute(Self(Some(layer_ref.clone())), context);
+        answer.map_err(|refused| refused.into_inner().0.take()).is_ok()
     }
 }
 
-impl<J: Storable> Job for Runner<J> {
+impl<J: Storable> Job for JobRunner<J> {
     type Output = ();
 
     fn run(mut self) {
@@ -48,7 +47,7 @@ impl<J: Storable> Job for Runner<J> {
     }
 }
 
-impl<J: Storable> Drop for Runner<J> {
+impl<J: Storable> Drop for JobRunner<J> {
     #[inline]
     fn drop(&mut self) {
         if let Some(layer) = self.0.take() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::receipt::{BufferedWrite, Receipt, Sent};
 use crate::overflow::codec::{self, Storable};
-use crate::overflow::run::{LayerRef, Runner};
+use crate::overflow::run::{JobRunner, LayerRef};
 use crate::overflow::state::{Fresh, Layer, Oneshot, RunOutcome};
 use crate::overflow::store::{JobId, Record, StoreError, next_serial};
 use crate::overflow::unstored::Unstored;
@@ -123,13 +123,13 @@ impl<J: Storable> OverflowHandle<J> {
     #[inline]
     fn try_pool(&self, fresh: Fresh<J>, serial: u64) -> Option<J> {
         let (layer, id) = (&*self.layer, fresh.id);
-        let reservation = layer.may_skip_store().then(|| self.pool.reserve_briefly());
-        let Some(Some(reservation)) = reservation else { return Some(fresh.job) };
+        let reservation = layer.may_skip_store().then(|| self.pool.layer_api().reserve_briefly());
+        let Some(Ok(reservation)) = reservation else { return Some(fresh.job) };
         if let Err(refused) = layer.backlog.add_fresh(fresh) {
             return Some(refused.job);
         }
         let layer_ref = &self.layer_refs[(serial / JOBS_PER_SHARD) as usize % REF_SHARDS];
-        if Runner::submit(layer_ref, reservation) { None } else { layer.evict(Some(id)) }
+        if JobRunner::submit(layer_ref, reservation) { None } else { layer.evict(Some(id)) }
     }
 
     /// Encodes a job, and adds it to the outbox for the writer thread.

@@ -1,0 +1,23 @@
+//! Admission: is there room for one more task?
+//!
+//! Every unfinished task holds one of `max + capacity` permits. A submitter acquires a permit
+//! before anything else, so "full" has an exact answer, which does not depend on whether a worker
+//! happens to be awake, starting or retiring.
+//!
+//! A permit is held, in turn, by
+//!
+//! 1. a submitter, as a [`Permit`], which gives itself back if it is dropped;
+//! 2. the task, once it is in the queue or with a new worker. The submitter then calls `spend`;
+//! 3. nobody, once the worker that ran the task calls `complete`, or once whoever ended the task
+//!    in another way calls `release`.
+//!
+//! `counter` counts the permits without a lock. `waiters` has the threads and futures that wait for
+//! one, and `wait_queue` keeps those futures in order. Only [`Admission`] touches them.
+
+mod counter;
+mod permits;
+mod wait_queue;
+mod waiters;
+
+pub(super) use counter::ProducerToken;
+pub(super) use permits::{Admission, Grant, Permit, PoolView};

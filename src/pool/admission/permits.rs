@@ -1,0 +1,352 @@
+//! Acquiring permits, and giving them back.
+
+use std::mem;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use super::counter::{PermitCounter, ProducerToken};
+use super::waiters::Waiters;
+use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
+use crate::sync::{Setting, fence, thread};
+use crate::wait::{Deadline, Spinner};
+
+/// How far beyond its limit a pool may be filled by submitters that must not wait for room.
+const OVERCOMMIT: usize = 4_000_000;
+
+/// From this capacity on, a queue keeps its workers busy while a submitter is away for a moment.
+const DEEP_QUEUE: usize = 64;
+/// How long a submitter that has found the pool full lets the workers get ahead.
+const HEAD_START: Duration = Duration::from_micros(4);
+
+/// What admission needs to know about the rest of the pool.
+pub(crate) trait PoolView {
+    fn is_shut_down(&self) -> bool;
+
+    /// Reaps the tombstones at the head of the queue, which may hold permits. Returns whether
+    /// there were any.
+    fn reap_tombstones(&self) -> bool;
+
+    /// Whether the pool may be waiting for the current thread, which must then not wait for room.
+    fn needs_this_thread(&self) -> bool;
+
+    fn spinner(&self) -> Spinner;
+}
+
+pub(crate) struct Admission {
+    counter: PermitCounter,
+    /// The number of permits: `max + capacity`.
+    limit: Setting,
+    capacity: Setting,
+    waiters: Waiters,
+}
+
+impl Admission {
+    pub(crate) fn new(max_threads: usize, capacity: usize, cpus: usize, is_fifo: bool) -> Self {
+        Self {
+            counter: PermitCounter::new(cpus, max_threads, is_fifo),
+            limit: Setting::new((max_threads + capacity) as u64),
+            capacity: Setting::new(capacity as u64),
+            waiters: Waiters::new(),
+        }
+    }
+
+    /// A fence and `wake_all_submitters` must follow.
+    pub(crate) fn set_limits(&self, max_threads: usize, capacity: usize) {
+        self.limit.store((max_threads + capacity) as u64, Relaxed);
+        self.capacity.store(capacity as u64, Relaxed);
+    }
+
+    #[inline]
+    fn limit(&self) -> usize {
+        self.limit.load(Relaxed) as usize
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity.load(Relaxed) as usize
+    }
+
+    // Acquiring. Each success ends with a `SeqCst` fence.
+
+    /// Acquires one permit, if one is free.
+    #[inline(always)]
+    pub(crate) fn try_acquire(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
+        self.try_acquire_beyond(0, pool)
+    }
+
+    /// Acquires one permit even if the pool is full, up to a ceiling.
+    pub(crate) fn overcommit(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
+        self.try_acquire_beyond(OVERCOMMIT, pool)
+    }
+
+    #[inline(always)]
+    fn try_acquire_beyond(
+        &self,
+        extra: usize,
+        pool: &impl PoolView,
+    ) -> Result<Grant<'_>, RejectReason> {
+        loop {
+            if pool.is_shut_down() {
+                return Err(ShutDown);
+            }
+            let grant = self.grant_up_to(1, self.limit() + extra);
+            if !grant.is_empty() {
+                return Ok(grant);
+            }
+            if !pool.reap_tombstones() {
+                return Err(Full);
+            }
+        }
+    }
+
+    /// Acquires up to `wanted` permits, but no more than leave `ceiling` held in all.
+    #[inline]
+    pub(crate) fn try_acquire_many(&self, wanted: usize, ceiling: usize) -> Grant<'_> {
+        self.grant_up_to(wanted, ceiling.min(self.limit()))
+    }
+
+    #[inline(always)]
+    fn grant_up_to(&self, wanted: usize, ceiling: usize) -> Grant<'_> {
+        let (permits, token) = self.counter.acquire_up_to(wanted, ceiling);
+        Grant { admission: self, permits, token }
+    }
+
+    /// Blocks until there is a permit, for a submitter that has just found the pool full.
+    pub(crate) fn wait_for_permit(
+        &self,
+        limit: Duration,
+        pool: &impl PoolView,
+    ) -> Result<Grant<'_>, RejectReason> {
+        if pool.needs_this_thread() {
+            return self.overcommit(pool);
+        }
+        let deadline = Deadline::after(limit);
+        pool.spinner().pause(HEAD_START.min(limit));
+
+        // To be woken for each permit would cost the workers a system call per task, and to stay
+        // awake for a few permits at a time would cost them a CPU. So let a deep queue drain first.
+        let is_nearly_full = || self.holds_more_than(self.limit().saturating_sub(DEEP_QUEUE / 2));
+        if self.capacity() >= DEEP_QUEUE && is_nearly_full() {
+            self.waiters.sleep_until_drained(deadline, || pool.is_shut_down() || !is_nearly_full());
+        }
+
+        let attempt = || match self.try_acquire(pool) {
+            Err(Full) if !deadline.has_passed() => None,
+            answer => Some(answer),
+        };
+        self.waiters.block_for_room(deadline, attempt, || self.may_have_room(pool))
+    }
+
+    /// The permit is acquired in the poll that returns it, so a future that is dropped holds none.
+    pub(crate) async fn acquire_async(
+        &self,
+        pool: &impl PoolView,
+    ) -> Result<Permit<'_>, RejectReason> {
+        // A `Permit` and not a `Grant`, since the next future's waker is called before we return.
+        let attempt = || match pool.needs_this_thread() {
+            true => Some(self.overcommit(pool).map(|mut grant| grant.take_permit())),
+            false => match self.try_acquire(pool) {
+                Err(Full) => None,
+                answer => Some(answer.map(|mut grant| grant.take_permit())),
+            },
+        };
+        self.waiters.await_room(attempt, || self.may_have_room(pool)).await
+    }
+
+    /// Whether `try_acquire` may now answer something other than `Full`.
+    fn may_have_room(&self, pool: &impl PoolView) -> bool {
+        pool.is_shut_down() || pool.reap_tombstones() || !self.holds_more_than(self.limit() - 1)
+    }
+
+    // Giving back, and telling those who wait.
+
+    /// Gives back the permit of a task that `worker` has run to its end. To save a fence it tells
+    /// nobody, so the worker must call `signal_room` after its next one.
+    #[inline]
+    pub(crate) fn complete(&self, worker: usize) {
+        self.counter.complete(worker);
+    }
+
+    /// Gives back any other permit, and tells those who wait.
+    pub(crate) fn release(&self) {
+        self.counter.release();
+        self.signal_room();
+        self.signal_if_idle();
+    }
+
+    #[cold]
+    fn release_many(&self, permits: usize) {
+        (0..permits).for_each(|_| self.release());
+    }
+
+    /// Tells a submitter of one free permit. Must follow a `SeqCst` fence.
+    #[inline]
+    pub(crate) fn signal_room(&self) {
+        self.waiters.signal_room();
+    }
+
+    /// Whether any submitter waits for one permit. Must follow a `SeqCst` fence.
+    #[inline]
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.waiters.wants_room()
+    }
+
+    /// Tells a submitter that the queue has run dry, and that no other is keeping it filled.
+    pub(crate) fn signal_drained(&self) {
+        self.waiters.signal_drained();
+    }
+
+    /// For a worker that has run out of tasks.
+    pub(crate) fn fence_and_signal_if_idle(&self) {
+        // Pairs with the fence of a thread that goes to wait for an idle pool.
+        fence(SeqCst);
+        self.signal_if_idle();
+    }
+
+    fn signal_if_idle(&self) {
+        self.waiters.signal_idle_if(|| self.counter.are_all_free());
+    }
+
+    /// Blocks until no permit is held, and `workers_are_idle`.
+    pub(crate) fn wait_idle(&self, workers_are_idle: impl Fn() -> bool) {
+        self.waiters.block_until_idle(|| self.counter.are_all_free() && workers_are_idle());
+    }
+
+    /// Wakes the threads that wait for a permit. Unlike to wake futures, that runs no user code.
+    pub(crate) fn wake_blocked_submitters(&self) {
+        self.waiters.wake_threads();
+    }
+
+    pub(crate) fn wake_all_submitters(&self) {
+        self.waiters.wake_threads_and_futures();
+    }
+
+    // Reading the counter. `PermitCounter` says how exact each answer is.
+
+    #[inline]
+    pub(crate) fn holds_more_than(&self, count: usize) -> bool {
+        self.counter.holds_more_than(count)
+    }
+
+    pub(crate) fn is_overcommitted(&self) -> bool {
+        self.holds_more_than(self.limit())
+    }
+
+    #[inline]
+    pub(crate) fn held_and_completed(&self) -> (usize, u64) {
+        self.counter.held_and_completed()
+    }
+
+    pub(crate) fn mark(&self) -> u64 {
+        self.counter.mark()
+    }
+
+    pub(crate) fn acquired_since(&self, mark: u64) -> u64 {
+        self.counter.acquired_since(mark)
+    }
+
+    pub(crate) fn is_token_out(&self) -> bool {
+        self.counter.is_token_out()
+    }
+
+    /// Waits for a submitter that holds the producer token. One that takes the token after the
+    /// control word has been shut down will see that, and will not use it.
+    pub(crate) fn wait_for_token(&self) {
+        while self.is_token_out() {
+            thread::park_timeout(ProducerToken::RECHECK);
+        }
+    }
+}
+
+/// The right of one task to be in the pool. It goes back when it is dropped, so that no early return
+/// or panic can leak it.
+#[must_use]
+pub(crate) struct Permit<'pool>(&'pool Admission);
+
+impl Permit<'_> {
+    /// Passes the permit on to a task that is now in the queue, or with a new worker.
+    #[inline(always)]
+    pub(crate) fn spend(self) {
+        mem::forget(self);
+    }
+}
+
+impl Drop for Permit<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+/// What one CAS on the counter wins: a permit or, for a batch, several, and the producer token if
+/// that was free. Whatever is left goes back when this is dropped.
+///
+/// A shutdown waits for the token, so its holder must not block or run user code. Functions that
+/// may do either take a [`Permit`], and the only way to get one out of a grant gives the token back.
+#[must_use]
+pub(crate) struct Grant<'pool> {
+    admission: &'pool Admission,
+    permits: usize,
+    token: Option<ProducerToken<'pool>>,
+}
+
+impl<'pool> Grant<'pool> {
+    #[inline(always)]
+    pub(crate) fn empty(admission: &'pool Admission) -> Self {
+        Self { admission, permits: 0, token: None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.permits == 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn token(&mut self) -> Option<&mut ProducerToken<'pool>> {
+        self.token.as_mut()
+    }
+
+    /// Like [`Permit::spend`]. The token goes back with the last permit.
+    #[inline(always)]
+    pub(crate) fn spend_one(&mut self) {
+        self.permits -= 1;
+        if self.is_empty() {
+            self.token = None;
+        }
+    }
+
+    /// Gives back the token, and takes out one permit.
+    #[inline(always)]
+    pub(crate) fn take_permit(&mut self) -> Permit<'pool> {
+        self.token = None;
+        self.permits -= 1;
+        Permit(self.admission)
+    }
+
+    /// Undoes `take_permit`, but for the token.
+    #[inline(always)]
+    pub(crate) fn put_back(&mut self, permit: Permit<'pool>) {
+        self.permits += 1;
+        permit.spend();
+    }
+}
+
+impl<'pool> From<Permit<'pool>> for Grant<'pool> {
+    #[inline(always)]
+    fn from(permit: Permit<'pool>) -> Self {
+        let mut grant = Self::empty(permit.0);
+        grant.put_back(permit);
+        grant
+    }
+}
+
+impl Drop for Grant<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // The token goes first, since to give back a permit may call a waker.
+        self.token = None;
+        if self.permits > 0 {
+            self.admission.release_many(self.permits);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The one interface between the pool and its layers: timers, scopes, bulk calls and overflow.
+//!
+//! A layer uses the public calls of `PoolHandle`, and beyond those only a [`LayerApi`]. It puts a
+//! task in the pool in two steps: it reserves a permit, and then fills the [`Reservation`]. No
+//! policy applies to either.
+
+use std::time::Duration;
+
+use super::admission::Grant;
+use super::rejected::{RejectReason, Rejected, SubmitError};
+use super::shared::{Pool, PoolHandle};
+use super::submit::{NoHandle, Submission, refusal};
+use crate::observe::{Observer, SubmitContext};
+use crate::task::{Host, Job, Observed, Reporter, TaskHandle};
+use crate::wait::Spinner;
+
+#[derive(Clone, Copy)]
+pub(crate) struct LayerApi<'pool>(&'pool PoolHandle);
+
+impl PoolHandle {
+    #[inline]
+    pub(crate) fn layer_api(&self) -> LayerApi<'_> {
+        LayerApi(self)
+    }
+}
+
+impl<'pool> LayerApi<'pool> {
+    #[inline]
+    fn pool(self) -> &'pool Pool {
+        &self.0.0
+    }
+
+    /// Takes the layer's outcomes, panics and events.
+    #[inline]
+    pub(crate) fn reporter(self) -> &'pool Reporter {
+        &self.pool().reporter
+    }
+
+    /// Serves the handle of a task that the layer has passed on to the pool.
+    pub(crate) fn host(self) -> &'pool dyn Host {
+        self.pool()
+    }
+
+    pub(crate) fn spinner(self) -> Spinner {
+        self.pool().settings.cpus.spinner()
+    }
+
+    pub(crate) fn cpu_count(self) -> usize {
+        self.pool().settings.cpus.count()
+    }
+
+    /// Moves the current thread, which the layer has started, to the CPUs of the pool's builder.
+    pub(crate) fn move_background_thread(self) {
+        self.pool().settings.cpus.move_background_thread();
+    }
+
+    /// Whether the pool may be waiting for the current thread, which must then not wait for it.
+    pub(crate) fn needs_this_thread(self) -> bool {
+        self.pool().id.needs_this_thread()
+    }
+
+    /// Reserves a permit, if there is one within `limit`.
+    pub(crate) fn reserve(self, limit: Duration) -> Result<Reservation<'pool>, RejectReason> {
+        let (pool, admission) = (self.pool(), &self.pool().admission);
+        let mut grant = match admission.try_acquire(pool) {
+            Err(RejectReason::Full) if !limit.is_zero() => admission.wait_for_permit(limit, pool),
+            answer => answer,
+        }?;
+        Ok(Reservation { handle: self.0, grant: grant.take_permit().into() })
+    }
+
+    /// Reserves a permit, if there is one, for a task that may take the fast path. The caller may
+    /// be given the producer token, so it must fill the reservation without blocking or running
+    /// user code.
+    #[inline]
+    pub(crate) fn reserve_briefly(self) -> Result<Reservation<'pool>, RejectReason> {
+        let grant = self.pool().admission.try_acquire(self.pool())?;
+        Ok(Reservation { handle: self.0, grant })
+    }
+
+    /// Reserves a permit as soon as there is one, in turn with the pool's async submitters.
+    #[cfg(feature = "overflow")]
+    pub(crate) async fn reserve_async(self) -> Result<Reservation<'pool>, RejectReason> {
+        let permit = self.pool().admission.acquire_async(self.pool()).await?;
+        Ok(Reservation { handle: self.0, grant: permit.into() })
+    }
+
+    /// Counts a job that the layer gives back to its user, and describes the pool for the error.
+    pub(crate) fn refusal(self, reason: RejectReason) -> SubmitError {
+        refusal(self.pool(), reason, true)
+    }
+
+    /// Whether one more task would start at once. This is for work that only more CPUs would speed
+    /// up, so threads beyond both the core size and the number of CPUs do not count.
+    pub(crate) fn has_spare_worker(self) -> bool {
+        let (pool, ctl) = (self.pool(), self.pool().workers.ctl());
+        let grows_before_queueing = pool.growth_threshold(ctl, true) == ctl.workers();
+        let reach = if grows_before_queueing { ctl.max().min(self.cpu_count()) } else { 1 };
+        let workers = reach.max(ctl.core()).max(ctl.workers());
+        !ctl.is_shut_down() && !pool.admission.holds_more_than(workers - 1)
+    }
+
+    /// Wakes the worker that one more task would wake, ahead of that task.
+    pub(crate) fn wake_for_next_task(self) {
+        self.pool().workers.wake_for_next_task(&self.pool().admission);
+    }
+}
+
+/// A permit, which goes back to the pool unless it is filled.
+pub(crate) struct Reservation<'pool> {
+    handle: &'pool PoolHandle,
+    grant: Grant<'pool>,
+}
+
+impl Reservation<'_> {
+    /// Submits a task of the layer's own. It never expires, and its refusal is not counted.
+    #[inline]
+    pub(crate) fn execute<J: Job<Output = ()>>(
+        mut self,
+        job: J,
+        context: Option<SubmitContext>,
+    ) -> Result<(), Rejected<J>> {
+        let submission = Submission::for_layer(self.handle);
+        match context.filter(|_| Observer::CAN_EXIST) {
+            None => submission.execute::<J, NoHandle>(job, None, &mut self.grant),
+            Some(context) => submission
+                .execute::<_, NoHandle>(Observed { job, context }, None, &mut self.grant)
+                .map_err(|rejected| rejected.map(Observed::into_job)),
+        }
+    }
+
+    /// Submits a user's job, as `PoolHandle::submit` does once it has a permit.
+    #[inline]
+    pub(crate) fn submit<J: Job>(mut self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
+        Submission::new(self.handle).execute::<J, TaskHandle<_>>(job, None, &mut self.grant)
+    }
+}

@@ -1,0 +1,84 @@
+//! Submitting many tasks at once.
+
+use std::iter;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::reply::NoHandle;
+use super::submission::Submission;
+use crate::pool::rejected::Rejected;
+use crate::pool::shared::{Pool, PoolHandle};
+use crate::sync::{fence, scaled};
+use crate::task::Job;
+
+/// The most tasks that are queued before workers are woken for them.
+const RUN_LENGTH: usize = scaled(256, 2);
+
+impl PoolHandle {
+    /// Like [`execute`](Self::execute) for each job in turn, but cheaper: it takes room, and
+    /// decides whom to wake, once for up to 256 jobs. The policy applies to each that finds the
+    /// pool full, so under [`Wait`](crate::WhenFull::Wait) a batch may be larger than the pool.
+    ///
+    /// It draws those 256 from the iterator before it submits any, so one that blocks holds them
+    /// up.
+    ///
+    /// # Errors
+    ///
+    /// The first job that is refused comes back, followed by all those after it.
+    ///
+    /// ```
+    /// let pool = ctlpool::ThreadPool::fixed(2)?;
+    /// pool.execute_all((1..=3).map(|page| move || println!("page {page}")))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn execute_all<J: Job<Output = ()>>(
+        &self,
+        jobs: impl IntoIterator<Item = J>,
+    ) -> Result<(), Rejected<Vec<J>>> {
+        let (mut jobs, mut run) = (jobs.into_iter().fuse(), Vec::new());
+        loop {
+            // The iterator is user code, which must not run while permits are held for it.
+            run.extend(jobs.by_ref().take(RUN_LENGTH));
+            if run.is_empty() {
+                return Ok(());
+            }
+            let mut rest = run.drain(..);
+            if let Err(rejected) = execute_run(self, &mut rest) {
+                return Err(rejected.map(|job| iter::once(job).chain(rest).chain(jobs).collect()));
+            }
+        }
+    }
+}
+
+fn execute_run<J: Job<Output = ()>>(
+    handle: &PoolHandle,
+    jobs: &mut impl ExactSizeIterator<Item = J>,
+) -> Result<(), Rejected<J>> {
+    let pool = &*handle.0;
+    {
+        let _wake = WakeOnDrop(pool);
+        // With more permits than this held, the first job would take the queue for full and start a
+        // worker. So the jobs beyond it go one by one.
+        let ctl = pool.workers.ctl();
+        let ceiling = pool.growth_threshold(ctl, !ctl.is_at_max());
+        let mut grant = pool.admission.try_acquire_many(jobs.len(), ceiling);
+        let submission = Submission::for_batch(handle);
+        while !grant.is_empty()
+            && let Some(job) = jobs.next()
+        {
+            submission.execute::<J, NoHandle>(job, None, &mut grant)?;
+        }
+    }
+    jobs.try_for_each(|job| handle.execute(job))
+}
+
+/// Wakes workers for the jobs that have been queued, even if a later one is refused, or panics.
+struct WakeOnDrop<'pool>(&'pool Pool);
+
+impl Drop for WakeOnDrop<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        // Pairs with the fence of a worker that goes to sleep, or retires.
+        fence(SeqCst);
+        self.0.wake_workers();
+    }
+}

@@ -1,0 +1,137 @@
+//! A permit, and then the three steps.
+//!
+//! Java rejects a task after all three steps have failed. Here that question comes first, and has
+//! an exact answer: a task needs one of `max + capacity` permits. With a permit, one step fits.
+
+#![allow(unsafe_code)]
+
+use std::time::Duration;
+
+use super::reply::Reply;
+use super::submission::{Answer, Submission};
+use crate::pool::admission::Grant;
+use crate::pool::config::WhenFull;
+use crate::pool::ctl::Snapshot;
+use crate::pool::rejected::RejectReason::{self, Full, NoThread, ShutDown};
+use crate::pool::shared::Pool;
+use crate::pool::worker_set::is_in_any_callback;
+use crate::task::{self, Job, Key, TaskError};
+
+impl<'pool> Submission<'pool> {
+    /// Submits one job. `grant` is empty, unless the caller has acquired a permit already.
+    #[inline(always)]
+    pub(crate) fn execute<J: Job, R: Reply<J::Output>>(
+        self,
+        mut job: J,
+        key: Option<Key>,
+        grant: &mut Grant<'pool>,
+    ) -> Answer<J, R> {
+        let pool = self.pool();
+        if grant.is_empty() {
+            match pool.admission.try_acquire(pool) {
+                Ok(acquired) => *grant = acquired,
+                Err(reason) => return self.apply_policy::<J, R>(job, key, reason),
+            }
+        }
+        let mut start_has_failed = false;
+        loop {
+            let ctl = pool.workers.ctl_to_rely_on();
+            if ctl.is_shut_down() {
+                return self.release_and_refuse::<J, R>(job, grant.take_permit(), ShutDown);
+            }
+            // A thread factory that submits a task must not set off the factory again.
+            let can_start = || !start_has_failed && !pool.id.is_calling_back();
+
+            // 1. Below core, skip the queue, and start a worker with the task.
+            let is_below_core = || ctl.is_below_core() && can_start();
+
+            // 2. Otherwise queue the task, once there is a worker to take it.
+            if ctl.is_at_max() || !is_below_core() && !is_queue_full(pool, ctl, can_start()) {
+                if ctl.running() > 0 {
+                    // SAFETY: the grant is this pool's, and `ctl`, read after it, is not shut down.
+                    return unsafe { self.enqueue::<J, R>(job, key, grant) };
+                }
+                if can_wait_for_start(ctl) {
+                    let permit = grant.take_permit();
+                    pool.workers.wait_for_start(ctl, &permit);
+                    grant.put_back(permit);
+                    continue;
+                }
+            }
+
+            // 3. If the queue is full, start a worker with the task, up to max.
+            if !can_start() {
+                return self.release_and_refuse::<J, R>(job, grant.take_permit(), NoThread);
+            }
+            match self.start_worker::<J, R>(job, ctl, grant.take_permit()) {
+                Ok(reply) => return Ok(reply),
+                Err(unstarted) => {
+                    job = unstarted.job;
+                    grant.put_back(unstarted.permit);
+                    start_has_failed |= unstarted.has_failed;
+                }
+            }
+        }
+    }
+
+    /// Decides what happens to a job for which there was no permit.
+    #[inline(never)]
+    fn apply_policy<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        key: Option<Key>,
+        reason: RejectReason,
+    ) -> Answer<J, R> {
+        if reason != Full || !self.follows_policy() {
+            return self.refuse::<J, R>(job, reason);
+        }
+        let pool = self.pool();
+        let policy = pool.config.when_full();
+        let acquired = match &*policy {
+            WhenFull::Reject => Err(Full),
+            WhenFull::Wait => pool.admission.wait_for_permit(Duration::MAX, pool),
+            WhenFull::WaitFor(limit) => pool.admission.wait_for_permit(*limit, pool),
+            WhenFull::DiscardOldest => pool.admission.overcommit(pool),
+            WhenFull::CallerRuns => return self.run_on_caller::<J, R>(job),
+            WhenFull::Discard => return self.discard::<J, R>(job),
+            WhenFull::Custom(custom) => return self.ask_policy::<J, R>(job, custom),
+        };
+        let mut grant = match acquired {
+            Ok(grant) => grant,
+            Err(reason) => return self.refuse::<J, R>(job, reason),
+        };
+        let urgency = pool.queue.urgency(self.level(), key.is_some());
+        let answer = self.execute::<J, R>(job, key, &mut grant);
+        // The new task goes in first, so that a pool which shuts down meanwhile loses nothing.
+        if matches!(*policy, WhenFull::DiscardOldest) && answer.is_ok() {
+            discard_oldest(pool, urgency);
+        }
+        answer
+    }
+}
+
+/// It counts every permit that is held, not only the caller's own. So submits that race start as
+/// many workers as they would have one at a time.
+#[inline(never)]
+fn is_queue_full(pool: &Pool, ctl: Snapshot, can_start: bool) -> bool {
+    pool.admission.holds_more_than(pool.growth_threshold(ctl, can_start))
+}
+
+/// Whether a worker is being started, which may yet fail, and this thread can wait to see. It
+/// cannot from inside a factory, since that start may be waiting for it.
+#[cold]
+fn can_wait_for_start(ctl: Snapshot) -> bool {
+    ctl.starting() > 0 && !is_in_any_callback()
+}
+
+/// If the pool is overfull, drops the oldest of its least urgent tasks, unless that is more urgent
+/// than the task which overfilled it.
+fn discard_oldest(pool: &Pool, urgency: u8) {
+    while pool.admission.is_overcommitted()
+        && let Some(oldest) = pool.queue.pop_least_urgent(urgency)
+    {
+        if let Some(mut task) = pool.tombstones.reap_or_release(oldest, &pool.admission) {
+            return task::abandon(&mut task, TaskError::Discarded, &pool.reporter);
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! One submit's options, and the ways in which it can hand over its job.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::reply::Reply;
+use crate::observe::{Event, Observer};
+use crate::pool::admission::{Grant, Permit, ProducerToken};
+use crate::pool::config::CustomPolicy;
+use crate::pool::ctl::Snapshot;
+use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
+use crate::pool::rejected::{Rejected, SubmitError};
+use crate::pool::shared::{Pool, PoolHandle};
+use crate::pool::worker::{FirstTask, NotStarted, start_worker};
+use crate::queue::ReservedSlot;
+use crate::sync::{fence, fence_after_rmw};
+use crate::task::{self, Job, Key, Observed, Offer, Outcome, Rank, Task, TaskError};
+use crate::wait::Moment;
+
+/// What the submitter keeps of its job, or the job itself if it was refused.
+pub(super) type Answer<J, R> = Result<<R as Reply<<J as Job>::Output>>::Kept, Rejected<J>>;
+
+/// A job for which no worker was started.
+pub(super) struct Unstarted<'pool, J> {
+    pub(super) job: J,
+    pub(super) permit: Permit<'pool>,
+    /// False if the start was never tried, because the control word had changed.
+    pub(super) has_failed: bool,
+}
+
+/// The call that a job came through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Call {
+    /// `execute`, `submit` and their async forms.
+    Plain,
+    /// `try_execute` and `try_submit`, which follow no policy.
+    Try,
+    /// `execute_all`, which wakes workers itself, once for many tasks.
+    Batch,
+    /// A layer's own task. It gets no submit context, and its refusal is not counted.
+    Layer,
+}
+
+/// A task's options, except for its key. With nothing to drop, they can stay in registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Submission<'pool> {
+    handle: &'pool PoolHandle,
+    call: Call,
+    level: u8,
+    expires_in: Option<Duration>,
+}
+
+impl<'pool> Submission<'pool> {
+    #[inline]
+    pub(crate) fn new(handle: &'pool PoolHandle) -> Self {
+        Self { handle, call: Call::Plain, level: 0, expires_in: handle.0.settings.expires_in }
+    }
+
+    #[inline]
+    pub(crate) fn for_layer(handle: &'pool PoolHandle) -> Self {
+        Self { handle, call: Call::Layer, level: 0, expires_in: None }
+    }
+
+    #[inline]
+    pub(super) fn for_batch(handle: &'pool PoolHandle) -> Self {
+        Self { call: Call::Batch, ..Self::new(handle) }
+    }
+
+    #[inline]
+    pub(super) fn without_policy(self) -> Self {
+        Self { call: Call::Try, ..self }
+    }
+
+    #[inline]
+    pub(super) fn with_level(self, level: u8) -> Self {
+        Self { level, ..self }
+    }
+
+    #[inline]
+    pub(super) fn with_expiry(self, limit: Duration) -> Self {
+        Self { expires_in: Some(limit), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn pool(self) -> &'pool Pool {
+        &self.handle.0
+    }
+
+    pub(super) fn follows_policy(self) -> bool {
+        self.call == Call::Plain
+    }
+
+    pub(super) fn level(self) -> u8 {
+        self.level
+    }
+
+    pub(super) fn expires_in(self) -> Option<Duration> {
+        self.expires_in
+    }
+
+    /// Puts a job in the queue, and wakes a worker if one is needed.
+    ///
+    /// # Safety
+    ///
+    /// `grant` must be this pool's, and the caller must have seen the pool open since it got it.
+    #[inline(always)]
+    pub(super) unsafe fn enqueue<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        key: Option<Key>,
+        grant: &mut Grant<'pool>,
+    ) -> Answer<J, R> {
+        let pool = self.pool();
+        // The token's holder must run no user code. Keys compare by user code, and to unwrap a
+        // `Task` may drop another pool and its hooks.
+        let token = grant.token().filter(|_| key.is_none() && !Task::is_type::<J>());
+        // SAFETY: the caller's promise is passed on.
+        let Some(slot) = token.and_then(|token| unsafe { self.reserve_slot(token) }) else {
+            return self.push::<J, R>(job, key, grant.take_permit());
+        };
+
+        // The fast path: plain stores into the single-producer ring.
+        let (mut reply, task) = R::pack(job, self.expires_in.map(Moment::after), &self.handle.0);
+        reply.placed(Some(slot.fill(task)));
+        let kept = reply.keep();
+        grant.spend_one();
+        // Our only fence came with the permit, before the push. A worker that has gone to sleep
+        // since then has seen the task, or has seen the token out and will soon wake by itself.
+        if self.call != Call::Batch && pool.workers.has_sleepers() {
+            // Pairs with the fence of a worker that retires.
+            fence(SeqCst);
+            pool.wake_workers();
+        }
+        Ok(kept)
+    }
+
+    /// # Safety
+    ///
+    /// `token` must be this pool's, and the caller must have seen the pool open since it got it.
+    #[inline(always)]
+    unsafe fn reserve_slot<'a>(self, _token: &'a mut ProducerToken<'_>) -> Option<ReservedSlot<'a>>
+    where
+        'pool: 'a,
+    {
+        // SAFETY: the slot borrows the token, which has one holder at a time and passes on by
+        // release and acquire. A shutdown that the holder has not seen will see the token out, and
+        // waits for it before it closes the queue.
+        unsafe { self.pool().queue.reserve_slot(self.level) }
+    }
+
+    /// The slower way into the queue, which any number of submitters can take at once.
+    #[inline(never)]
+    fn push<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        key: Option<Key>,
+        permit: Permit<'pool>,
+    ) -> Answer<J, R> {
+        let pool = self.pool();
+        let push = |offer: &mut Offer| {
+            offer.rank = Rank { level: self.level, key };
+            if !pool.queue.push(offer) {
+                return Err(ShutDown);
+            }
+            permit.spend();
+            if self.call != Call::Batch {
+                // Pairs with the fence of a worker that goes to sleep, or retires.
+                fence_after_rmw();
+                pool.wake_workers();
+            }
+            Ok(())
+        };
+        self.hand_over::<J, R, _, _>(job, true, push, |job, reason| self.reject(job, reason))
+    }
+
+    /// Starts a worker with a job, if the control word is still `seen`.
+    #[cold]
+    pub(super) fn start_worker<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        seen: Snapshot,
+        permit: Permit<'pool>,
+    ) -> Result<R::Kept, Unstarted<'pool, J>> {
+        let start = |offer: &mut Offer| {
+            let mut permit = Some(permit);
+            let first_task = FirstTask { offer, permit: &mut permit };
+            start_worker(&self.handle.0, seen, Some(first_task)).map_err(|why| {
+                let has_failed = matches!(why, NotStarted::Failed(_));
+                self.pool().reporter.guard(|| drop(why));
+                (permit.expect("only a worker that starts takes the permit"), has_failed)
+            })
+        };
+        let give_back = |job, (permit, has_failed)| Unstarted { job, permit, has_failed };
+        self.hand_over::<J, R, _, _>(job, true, start, give_back)
+    }
+
+    #[inline(never)]
+    pub(super) fn run_on_caller<J: Job, R: Reply<J::Output>>(self, job: J) -> Answer<J, R> {
+        let reporter = &self.pool().reporter;
+        // To record a wait of zero would improve the figures just when the queue is full.
+        self.divert::<J, R>(job, false, |offer| {
+            reporter.count(Outcome::CallerRan);
+            _ = task::run(offer.task(), reporter);
+            Ok(())
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn discard<J: Job, R: Reply<J::Output>>(self, job: J) -> Answer<J, R> {
+        self.divert::<J, R>(job, true, |offer| {
+            task::abandon(offer.task(), TaskError::Discarded, &self.pool().reporter);
+            Ok(())
+        })
+    }
+
+    #[inline(never)]
+    pub(super) fn ask_policy<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        policy: &CustomPolicy,
+    ) -> Answer<J, R> {
+        self.divert::<J, R>(job, true, |offer| {
+            policy.call(Task::new(offer.take(), self.handle.0.clone()), self.handle).map_err(
+                |task| {
+                    offer.put_back(task.into_raw());
+                    Full
+                },
+            )
+        })
+    }
+
+    /// Gives a job that has no permit to a policy.
+    #[inline(always)]
+    fn divert<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        records_wait: bool,
+        policy: impl FnOnce(&mut Offer) -> Result<(), RejectReason>,
+    ) -> Answer<J, R> {
+        self.hand_over::<J, R, _, _>(job, records_wait, policy, |job, why| self.reject(job, why))
+    }
+
+    /// Turns a job into a task, and offers it to `take`. If that fails, `give_back` gets the job.
+    ///
+    /// In a pool with metrics or tracing, this is where a job gets its submit context. Such a pool
+    /// has no fast path, so that other pools need not ask there.
+    #[inline(always)]
+    fn hand_over<J: Job, R: Reply<J::Output>, Why, Error>(
+        self,
+        job: J,
+        records_wait: bool,
+        take: impl FnOnce(&mut Offer) -> Result<(), Why>,
+        give_back: impl FnOnce(J, Why) -> Error,
+    ) -> Result<R::Kept, Error> {
+        // A `Task` keeps the context that it has, as it does its expiry.
+        if Observer::CAN_EXIST
+            && !Task::is_type::<J>()
+            && self.call != Call::Layer
+            && let Some(context) = self.pool().reporter.submit_context()
+        {
+            let context = if records_wait { context } else { context.waiting_since(Moment::NEVER) };
+            let unwrap = |observed: Observed<J>, why| give_back(observed.into_job(), why);
+            return self.pack_and_offer::<_, R, _, _>(Observed { job, context }, take, unwrap);
+        }
+        self.pack_and_offer::<J, R, _, _>(job, take, give_back)
+    }
+
+    #[inline(always)]
+    fn pack_and_offer<J: Job, R: Reply<J::Output>, Why, Error>(
+        self,
+        job: J,
+        take: impl FnOnce(&mut Offer) -> Result<(), Why>,
+        give_back: impl FnOnce(J, Why) -> Error,
+    ) -> Result<R::Kept, Error> {
+        let pool = &self.handle.0;
+        let (mut reply, task) = R::pack(job, self.expires_in.map(Moment::after), pool);
+        let mut offer = Offer::new(task);
+        match take(&mut offer) {
+            Ok(()) => reply.placed(offer.location),
+            Err(why) => {
+                // A custom policy that returns some other task has kept ours. We drop the other.
+                if let Ok(job) = reply.unpack(offer.take(), pool) {
+                    return Err(give_back(job, why));
+                }
+            }
+        }
+        Ok(reply.keep())
+    }
+
+    #[cold]
+    pub(super) fn release_and_refuse<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        permit: Permit<'pool>,
+        reason: RejectReason,
+    ) -> Answer<J, R> {
+        drop(permit);
+        self.refuse::<J, R>(job, reason)
+    }
+
+    #[inline(always)]
+    pub(crate) fn refuse<J: Job, R: Reply<J::Output>>(
+        self,
+        job: J,
+        reason: RejectReason,
+    ) -> Answer<J, R> {
+        Err(self.reject(job, reason))
+    }
+
+    #[inline(always)]
+    fn reject<J>(self, job: J, reason: RejectReason) -> Rejected<J> {
+        Rejected::new(job, refusal(self.pool(), reason, self.call != Call::Layer))
+    }
+}
+
+/// Describes a refusal, and counts it if it goes to a user. It is inlined since to return the error
+/// from a call would add a third to its cost.
+#[inline(always)]
+pub(crate) fn refusal(pool: &Pool, reason: RejectReason, is_counted: bool) -> SubmitError {
+    let (unfinished, completed) = note_refusal(pool, reason, is_counted);
+    SubmitError::new(pool.reporter.pool_name(), reason, pool.workers.ctl(), unfinished, completed)
+}
+
+#[inline(never)]
+fn note_refusal(pool: &Pool, reason: RejectReason, is_counted: bool) -> (usize, u64) {
+    if is_counted {
+        pool.reporter.count(Outcome::Rejected);
+        pool.reporter.emit(Event::Refused(&reason));
+    }
+    pool.unfinished_and_completed()
+}

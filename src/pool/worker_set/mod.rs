@@ -1,0 +1,26 @@
+//! The pool's workers as a whole: how many there are, which of them sleep, and whom to wake.
+//!
+//! [`WorkerSet`] is the only writer of the control word, so every start, retirement, resize and
+//! change of run state is one of its methods. Anyone may read a snapshot of the word. What a single
+//! worker does is in `pool::worker`.
+//!
+//! # The wake rule
+//!
+//! As many workers are awake as there are unfinished tasks. Whoever may have broken the rule, by
+//! queueing a task or by leaving the pool, fences and then calls `wake_as_needed`. A worker sets
+//! its bit in the list of sleepers, fences, and looks at the queue once more before it parks. So
+//! the worker sees the task, or the submitter sees the bit.
+//!
+//! A worker that is awake covers one task and no more, since it may be slow to get to it. So
+//! workers need not tell anyone when they turn from looking for a task to running one.
+//!
+//! `registry` keeps the threads' join handles, behind a lock that no task passes through. `context`
+//! tells a thread whether a pool depends on it.
+
+mod context;
+mod registry;
+mod set;
+
+pub(super) use context::{PoolId, is_in_any_callback};
+pub(super) use registry::WorkerRecord;
+pub(super) use set::WorkerSet;

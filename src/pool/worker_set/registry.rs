@@ -1,0 +1,160 @@
+//! The record of a pool's threads, for whoever starts, counts or joins them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::{io, mem};
+
+use crossbeam_utils::CachePadded;
+
+use crate::sync::thread::JoinHandle;
+use crate::sync::{AtomicU32, Mutex, lock};
+use crate::task::RawTask;
+
+/// What the thread that starts a worker leaves for it.
+#[derive(Default)]
+struct Launch {
+    first_task: Option<RawTask>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// One worker, from the attempt to start it until its stop hook has run.
+pub(crate) struct WorkerRecord {
+    number: u64,
+    /// 1 while the thread starts up or has a task.
+    busy: CachePadded<AtomicU32>,
+    launch: Mutex<Launch>,
+}
+
+impl WorkerRecord {
+    /// Counts the pool's attempts to start a thread, from 1.
+    pub(crate) fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The new thread begins with `take_first_task`, which waits for the lock that is held here. So
+    /// a task is handed over only to a thread that exists, and that thread cannot take itself off
+    /// the count before `count` has put it on.
+    pub(super) fn launch(
+        &self,
+        spawn: impl FnOnce() -> io::Result<JoinHandle<()>>,
+        first_task: impl FnOnce() -> Option<RawTask>,
+        count: impl FnOnce(),
+    ) -> io::Result<()> {
+        let mut launch = lock(&self.launch);
+        launch.thread = Some(spawn()?);
+        launch.first_task = first_task();
+        count();
+        Ok(())
+    }
+
+    pub(crate) fn take_first_task(&self) -> Option<RawTask> {
+        lock(&self.launch).first_task.take()
+    }
+
+    #[inline]
+    pub(crate) fn set_busy(&self, busy: bool) {
+        // Release: pairs with `Registry::census`, for the result that the worker has published.
+        self.busy.store(busy.into(), Release);
+    }
+}
+
+pub(crate) struct Census {
+    pub(crate) busy_workers: usize,
+    /// The most workers that there have been at once.
+    pub(crate) largest: usize,
+}
+
+/// Threads that their holder must join.
+#[must_use]
+#[derive(Default)]
+pub(crate) struct ExitedThreads(Vec<JoinHandle<()>>);
+
+impl ExitedThreads {
+    pub(crate) fn join(self) {
+        // A worker catches every panic of user code, and one of its own has already been printed.
+        self.0.into_iter().for_each(|thread| drop(thread.join()));
+    }
+}
+
+#[derive(Default)]
+struct Records {
+    workers: BTreeMap<u64, Arc<WorkerRecord>>,
+    /// Calls to shut down that have not returned yet.
+    closers: usize,
+    attempts: u64,
+    largest: usize,
+    /// Threads that have left, and that nobody has set out to join. Each of them joins some earlier
+    /// ones before it exits, so to join these is to join them all.
+    unjoined: Vec<JoinHandle<()>>,
+}
+
+pub(super) struct Registry {
+    records: Mutex<Records>,
+    /// Held during the last join, so that everyone who waits for termination waits for that too.
+    joining: Mutex<()>,
+}
+
+impl Registry {
+    pub(super) fn new() -> Self {
+        Self { records: Mutex::new(Records::default()), joining: Mutex::new(()) }
+    }
+
+    pub(super) fn add(&self) -> Arc<WorkerRecord> {
+        let mut records = lock(&self.records);
+        records.attempts += 1;
+        let record = Arc::new(WorkerRecord {
+            number: records.attempts,
+            busy: AtomicU32::new(1).into(),
+            launch: Mutex::new(Launch::default()),
+        });
+        records.workers.insert(record.number, record.clone());
+        record
+    }
+
+    pub(super) fn note_size(&self, running: usize) {
+        let mut records = lock(&self.records);
+        records.largest = records.largest.max(running);
+    }
+
+    /// Removes a worker. If it had a thread, that thread must join those that are returned.
+    ///
+    /// Only threads that have finished are returned. To wait for the others would make exits queue
+    /// up behind each other, and threads would pile up whenever they start faster than that.
+    pub(super) fn remove(&self, record: &WorkerRecord) -> ExitedThreads {
+        let thread = lock(&record.launch).thread.take();
+        let mut records = lock(&self.records);
+        records.workers.remove(&record.number);
+        let Some(thread) = thread else { return ExitedThreads::default() };
+        let finished = records.unjoined.extract_if(.., |earlier| earlier.is_finished()).collect();
+        records.unjoined.push(thread);
+        ExitedThreads(finished)
+    }
+
+    /// Keeps the registry from being empty while `close` runs.
+    pub(super) fn while_closing<R>(&self, close: impl FnOnce() -> R) -> R {
+        lock(&self.records).closers += 1;
+        let result = close();
+        lock(&self.records).closers -= 1;
+        result
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let records = lock(&self.records);
+        records.workers.is_empty() && records.closers == 0
+    }
+
+    pub(super) fn census(&self) -> Census {
+        let records = lock(&self.records);
+        // Acquire: pairs with `WorkerRecord::set_busy`.
+        let busy = records.workers.values().filter(|record| record.busy.load(Acquire) == 1);
+        Census { busy_workers: busy.count(), largest: records.largest }
+    }
+
+    /// Joins every thread that has left. The pool must have terminated.
+    pub(super) fn join_all(&self) {
+        let _joining = lock(&self.joining);
+        let unjoined = mem::take(&mut lock(&self.records).unjoined);
+        ExitedThreads(unjoined).join();
+    }
+}
