@@ -118,7 +118,7 @@ def run(program, model, mutant):
     """Returns whether the model passed, its seconds, and the switches that it reached."""
     start = time.monotonic()
     done = subprocess.run(
-        [program, "--exact", model, "--nocapture"],
+        [program, "--exact", model, "--include-ignored", "--nocapture"],
         env=os.environ | {"MUTANT": str(mutant), "RUST_BACKTRACE": "0"},
         capture_output=True,
         text=True,
