@@ -75,7 +75,8 @@ impl Meter {
     }
 }
 
-/// Sources that have given their last sample. They must be dropped outside the lock, since they hold hooks.
+/// Sources that have given their last sample. They must be dropped outside the lock, since they
+/// hold hooks.
 #[derive(Default)]
 struct Gone(Vec<Watched>);
 

@@ -10,7 +10,7 @@ use super::admission::Grant;
 use super::rejected::{RejectReason, Rejected, SubmitError};
 use super::shared::{Pool, PoolHandle};
 use super::submit::{NoHandle, Submission, refusal};
-use crate::observe::{Observer, SubmitContext};
+use crate::observe::{Event, Observer, SubmitContext};
 use crate::task::{Host, Job, Observed, Reporter, TaskHandle};
 use crate::wait::Spinner;
 
@@ -34,6 +34,12 @@ impl<'pool> LayerApi<'pool> {
     #[inline]
     pub(crate) fn reporter(self) -> &'pool Reporter {
         &self.pool().reporter
+    }
+
+    /// Logs an event from a place that must not block. If the subscriber submits a task, that
+    /// neither waits for room nor starts a worker.
+    pub(crate) fn emit(self, event: Event<'_>) {
+        self.pool().id.call_back(|| self.reporter().emit(event));
     }
 
     /// Serves the handle of a task that the layer has passed on to the pool.

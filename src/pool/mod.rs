@@ -3,14 +3,14 @@
 //! A submitter takes a *permit*, of which there are `max + capacity`, and then gives its task to a
 //! new worker or to the queue. A worker pops the task, runs it, and gives the permit back.
 //!
-//! `shared::Pool` holds the state, in parts. Each part has private fields, and only its own
-//! methods change them.
+//! `shared::Pool` holds the state: the queue, the `Reporter` that counts outcomes, and the parts
+//! below. Whatever can change is private to its part, and only that part's methods change it.
 //!
 //! | part | owns |
 //! |---|---|
 //! | `config` | the settings, and the rules that they obey |
 //! | `admission` | the permits, and everyone who waits for one, or for all to be free |
-//! | `worker_set` | the control word (`ctl`), the record of threads, the sleepers and the wake rule |
+//! | `worker_set` | the control word (`ctl`), the threads, the sleepers and the wake rule |
 //! | `tombstones` | the count of queue entries whose tasks have been withdrawn |
 //! | `recycler` | the empty boxes of large jobs |
 //!
@@ -21,10 +21,11 @@
 //! | `worker` | a worker, from its start to its end |
 //! | `submit` | a submitter |
 //! | `control` | whoever builds, resizes, watches or ends the pool |
-//! | `layer_api` | timers, scopes, bulk calls and overflow, which use nothing else that is private |
+//! | `layer_api` | timers, scopes, bulk calls and overflow |
 //!
 //! A module imports only those that are declared before it, with one exception that the public API
 //! dictates: a `PoolHandle` holds a `WhenFull`, whose custom policy takes a `PoolHandle`.
+//! `admission` asks a few questions of the parts above it, through its trait `PoolView`.
 
 mod ctl;
 

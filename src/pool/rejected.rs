@@ -82,7 +82,8 @@ impl SubmitError {
 impl fmt::Display for SubmitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { pool_name, reason, by_scheduler, state, threads, unfinished, completed } = self;
-        // A refusal cannot take the lock under which busy workers are counted, so all count as busy.
+        // A refusal cannot take the lock under which busy workers are counted, so all count as
+        // busy.
         let threads = usize::from(*threads);
         let (active, queued) = active_and_queued(*unfinished, threads, threads, 0);
         if *by_scheduler {

@@ -10,7 +10,7 @@ use super::recycler::BoxRecycler;
 use super::tombstones::Tombstones;
 use super::worker_set::{PoolId, WorkerRecord, WorkerSet};
 use crate::queue::TaskQueue;
-use crate::task::{Outcome, Reporter};
+use crate::task::{Counted, Reporter};
 use crate::wait::Spinner;
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
@@ -37,7 +37,7 @@ pub(super) struct Pool {
 
 impl Pool {
     /// The number of unfinished tasks above which the queue counts as full for the workers that
-    /// there are, so that the pool should grow. Everything that asks "queue or grow?" asks here.
+    /// there are, so that the pool should grow. Single submits, batches and layers all ask here.
     #[inline]
     pub(super) fn growth_threshold(&self, ctl: Snapshot, can_start: bool) -> usize {
         let is_threads_first = can_start && self.settings.growth == Growth::ThreadsFirst;
@@ -62,7 +62,7 @@ impl Pool {
     #[inline]
     pub(super) fn unfinished_and_completed(&self) -> (usize, u64) {
         let (unfinished, completed) = self.admission.held_and_completed();
-        (unfinished, completed + self.reporter.total(Outcome::CompletedInline))
+        (unfinished, completed + self.reporter.total(Counted::CompletedInline))
     }
 
     /// Ends the record of a worker that has left the count, or whose thread never started.

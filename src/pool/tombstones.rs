@@ -59,7 +59,7 @@ impl Tombstones {
         true
     }
 
-    /// Settles the accounts of a tombstone that has left the queue.
+    /// Uncounts a tombstone that has left the queue, and gives back its permit if it holds one.
     pub(super) fn reap(&self, kind: Tombstone, admission: &Admission) {
         if kind != Tombstone::Uncounted {
             self.count.fetch_sub(1, Relaxed);
@@ -69,12 +69,14 @@ impl Tombstones {
         }
     }
 
-    /// Settles the accounts of an entry that was popped, but not to be run. If it is a live task,
-    /// that comes back without a permit, and its handle no longer looks for it in this pool.
-    pub(super) fn reap_or_release(&self, task: RawTask, admission: &Admission) -> Option<RawTask> {
-        let kind = task.promise().and_then(Promise::release);
-        // A live task has the same accounts as an uncounted tombstone: a permit, and no more.
-        self.reap(kind.unwrap_or(Tombstone::Uncounted), admission);
+    /// Deals with an entry that was popped, but not to be run. A tombstone is reaped. A live task
+    /// comes back without its permit, and its handle no longer looks for it in this pool.
+    pub(super) fn take_out(&self, task: RawTask, admission: &Admission) -> Option<RawTask> {
+        let kind = task.promise().and_then(Promise::leave_pool);
+        match kind {
+            Some(kind) => self.reap(kind, admission),
+            None => admission.release(),
+        }
         kind.is_none().then_some(task)
     }
 
@@ -88,7 +90,7 @@ impl Tombstones {
     fn pop_and_reap(&self, queue: &TaskQueue, admission: &Admission) -> bool {
         let mut found = false;
         while let Some(tombstone) = queue.pop_tombstone() {
-            let live = self.reap_or_release(tombstone, admission);
+            let live = self.take_out(tombstone, admission);
             debug_assert!(live.is_none());
             found = true;
         }
@@ -98,8 +100,8 @@ impl Tombstones {
     /// Reaps the tombstones behind live tasks too, if they outnumber those. Returns whether it
     /// compacted the queue, after which the caller must fence and apply the wake rule.
     ///
-    /// Only a worker may call this. A compaction has one task in hand at a time, which a pop can
-    /// overtake, and a pool with one worker must keep its exact order.
+    /// Only a worker may call this. A compaction has one task out of the queue at a time, which a
+    /// pop can overtake, and a pool with one worker must keep its exact order.
     pub(super) fn compact_if_needed(
         &self,
         queue: &TaskQueue,

@@ -196,7 +196,7 @@ impl TaskQueue {
 
     /// Whether a pop may find a task, or find the queue closed.
     #[inline]
-    pub(crate) fn has_news(&self) -> bool {
+    pub(crate) fn has_task_or_is_closed(&self) -> bool {
         self.base.look() != Err(NoTask::Empty)
             || self.urgent.as_ref().is_some_and(|urgent| {
                 urgent.lanes.iter().any(|lane| lane.look().is_ok())

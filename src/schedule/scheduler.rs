@@ -55,7 +55,7 @@ fn admit(timers: &Arc<Timers>) -> Result<MutexGuard<'_, TimerState>, RejectReaso
         && let Err(error) = timers.start_thread()
     {
         drop(state);
-        timers.reporter().emit(Event::NoThread(&error));
+        timers.pool.layer_api().emit(Event::NoThread(&error));
         return Err(RejectReason::NoThread);
     }
     state.thread_started = true;

@@ -82,8 +82,8 @@ impl Timers {
     }
 
     /// Sleeps until shortly before `due`, wakes a worker, and spins for the rest. It wakes early by
-    /// the time that its own wake takes, and most of the worker's. That time differs tenfold between
-    /// machines, so it keeps a running average in `wake_time`.
+    /// the time that its own wake takes, and most of the worker's. That time differs tenfold
+    /// between machines, so it keeps a running average in `wake_time`.
     fn wait_until(&self, due: Moment, wake_time: &mut Duration) {
         let pool = self.pool.layer_api();
         let must_look = || self.must_look.load(Relaxed) != 0;

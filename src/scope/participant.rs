@@ -76,7 +76,7 @@ impl SharedScope {
             let message = message_of(&payload).map(str::to_owned);
             *first = Some(payload);
             drop(first);
-            reporter.emit(Event::Panicked(message.as_deref()));
+            self.pool.layer_api().emit(Event::Panicked(message.as_deref()));
         } else {
             drop(first);
             reporter.report(reporter.caught(payload));

@@ -1,7 +1,7 @@
-//! The two ways in which a task ends: it runs, or it is abandoned. Neither ever unwinds.
+//! How a task that is not cancelled ends: it runs, or it is abandoned. Neither ever unwinds.
 
 use super::cell::Interest;
-use super::{Claim, EmptyBox, Outcome, Panic, RawTask, Reporter, TaskError, Tombstone};
+use super::{Claim, Counted, EmptyBox, Panic, RawTask, Reporter, TaskError, Tombstone};
 use crate::unwind::{Payload, catch};
 
 /// What a thread does around a task that it runs. A worker calls hooks and gives back a permit.
@@ -48,7 +48,7 @@ pub(crate) fn run(task: &mut RawTask, runner: &impl Runner) -> Result<(), Tombst
     match between_hooks(runner, job) {
         None => runner.task_ended(Ending::Completed),
         Some(panic) => {
-            runner.reporter().count(Outcome::Panicked);
+            runner.reporter().count(Counted::Panicked);
             runner.reporter().report(panic);
             runner.task_ended(Ending::Failed);
         }
@@ -82,7 +82,7 @@ pub(crate) fn abandon(task: &mut RawTask, reason: TaskError, reporter: &Reporter
         }
         None => {
             reporter.guard(|| task.clear());
-            reporter.count(Outcome::from(&reason));
+            reporter.count(Counted::from(&reason));
         }
     }
 }
@@ -102,7 +102,7 @@ pub(super) fn dispose(claim: &mut Claim<'_>, reporter: &Reporter) {
 
 /// Decides the outcome and counts a failure. Drops the outcome if the handle does not want it.
 fn settle(claim: &mut Claim<'_>, error: Option<TaskError>, reporter: &Reporter) -> Ending {
-    let failure = error.as_ref().map(Outcome::from);
+    let failure = error.as_ref().map(Counted::from);
     let interest = claim.settle(error);
     // A cancel has counted the task already.
     let is_cancelled = interest == Interest::Cancelled;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::cell::{Cancelled, Reader, promise};
 use super::end::{abandon_claimed, dispose};
 use super::{
-    Claim, Host, Job, Location, Outcome, Promise, RawTask, Receiver, Reporter, TaskError,
+    Claim, Counted, Host, Job, Location, Promise, RawTask, Receiver, Reporter, TaskError,
     Tombstone, Withdrawal,
 };
 use crate::wait::{Moment, Stopwatch};
@@ -67,7 +67,7 @@ impl<T> TaskHandle<T> {
 
     /// Waits for the task's outcome.
     ///
-    /// A worker that joins a queued task of its own pool runs that task, and no other, on the location.
+    /// A worker that joins a queued task of its own pool runs that task itself, and no other.
     ///
     /// # Errors
     ///
@@ -112,19 +112,20 @@ impl<T> TaskHandle<T> {
     /// Makes the outcome [`Cancelled`](TaskError::Cancelled), at once. Returns false if the outcome
     /// was already decided.
     ///
-    /// A queued task is dropped before this returns, and its room in the pool is free. A running task carries
-    /// on until it polls [`should_stop`](crate::should_stop), and its result is dropped.
+    /// A queued task is dropped before this returns, and its room in the pool is free. A running
+    /// task carries on until it polls [`should_stop`](crate::should_stop), and its result is
+    /// dropped.
     ///
-    /// A cancelled task leaves a tombstone in the queue until the tasks ahead of it have left. While
-    /// there are as many tombstones as the queue's capacity, a further cancel frees no room until
-    /// its tombstone has left too.
+    /// A cancelled task leaves a tombstone in the queue until the tasks ahead of it have left.
+    /// While there are as many tombstones as the queue's capacity, a further cancel frees no room
+    /// until its tombstone has left too.
     pub fn cancel(&self) -> bool {
         let Some(receiver) = &self.receiver else { return false };
         let mut found = None;
         let mut cancel = |tombstone| {
             found = receiver.cancel(tombstone);
             if found.is_some() {
-                self.reporter().count(Outcome::Cancelled);
+                self.reporter().count(Counted::Cancelled);
             }
             matches!(found, Some(Cancelled::Queued(_)))
         };
@@ -133,7 +134,7 @@ impl<T> TaskHandle<T> {
             None => _ = cancel(Tombstone::Uncounted),
         }
         // The job is dropped last, since its destructor may wait for room, or for an idle pool.
-        if let Some(Cancelled::Queued(claim) | Cancelled::Released(claim)) = &mut found {
+        if let Some(Cancelled::Queued(claim) | Cancelled::OutsidePool(claim)) = &mut found {
             dispose(claim, self.reporter());
         }
         found.is_some()

@@ -1,4 +1,5 @@
-//! What a handle needs from the pool, or the scheduler, that has its task.
+//! What a handle needs from the pool, or the scheduler, that has its task. The pool's side is in
+//! `pool/worker/host.rs`.
 
 use super::{Claim, Location, Reporter, Tombstone};
 use crate::wait::Spinner;
@@ -10,7 +11,7 @@ pub(crate) trait Host: Send + Sync {
 
     /// Takes out the task that waits at `location`, if `claim` wins it.
     ///
-    /// The host calls `claim` once, with the kind of tombstone that the task would leave. It
+    /// The host calls `claim` once, with the kind of tombstone that the task would leave. `claim`
     /// returns false if someone else, usually a worker, got the task first.
     fn withdraw(
         &self,

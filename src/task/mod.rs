@@ -9,7 +9,8 @@
 //!   a join may all want the job, so they race for the cell's one [`Claim`].
 //!
 //! Whoever owns a `RawTask` or a `Claim` must end it with a function of `end`. Those catch every
-//! panic, count the outcome in the pool's [`Reporter`], and resolve the handle.
+//! panic, count the outcome in the pool's [`Reporter`], and resolve the handle. Only a cancel
+//! counts and resolves its task itself.
 //!
 //! This module knows nothing of pools. A handle reaches its pool through the traits in `host`.
 
@@ -19,12 +20,12 @@ mod error;
 mod handle;
 mod host;
 mod job;
-mod loose;
 mod observed;
 mod offer;
 mod rank;
 mod raw;
 mod reporter;
+mod unpooled;
 
 pub(crate) use cell::{Claim, Promise, Receiver, Tombstone, Tracker, current_is_cancelled};
 pub(crate) use end::{Ending, Runner, abandon, run, run_claimed};
@@ -32,10 +33,10 @@ pub use error::{Panic, TaskError};
 pub use handle::TaskHandle;
 pub(crate) use host::{Executor, Host, Withdrawal};
 pub use job::Job;
-pub use loose::Task;
 pub(crate) use observed::Observed;
 pub(crate) use offer::{Location, Offer};
 pub(crate) use rank::{Key, Rank};
 pub use raw::is_stored_inline;
 pub(crate) use raw::{EmptyBox, RawTask, Storage, VTable};
-pub(crate) use reporter::{Outcome, PanicHook, Reporter};
+pub(crate) use reporter::{Counted, PanicHook, Reporter};
+pub use unpooled::Task;

@@ -14,7 +14,7 @@ pub(crate) type PanicHook = Arc<dyn Fn(Panic) + Send + Sync>;
 /// A way in which a task can end, other than the usual one: a worker takes it and completes it.
 /// That one is counted with the permits, by each worker on its own.
 #[derive(Clone, Copy)]
-pub(crate) enum Outcome {
+pub(crate) enum Counted {
     /// A worker that joined the task ran it to its end.
     CompletedInline,
     Panicked,
@@ -25,7 +25,7 @@ pub(crate) enum Outcome {
     CallerRan,
 }
 
-impl From<&TaskError> for Outcome {
+impl From<&TaskError> for Counted {
     fn from(error: &TaskError) -> Self {
         match error {
             TaskError::Panicked(_) => Self::Panicked,
@@ -43,7 +43,7 @@ pub(crate) struct Reporter {
     pool_name: SmolStr,
     on_panic: Option<PanicHook>,
     observer: Option<Arc<Observer>>,
-    counts: CachePadded<[EventCount; Outcome::CallerRan as usize + 1]>,
+    counts: CachePadded<[EventCount; Counted::CallerRan as usize + 1]>,
 }
 
 impl Reporter {
@@ -71,17 +71,17 @@ impl Reporter {
     }
 
     #[inline]
-    pub(crate) fn count(&self, outcome: Outcome) {
+    pub(crate) fn count(&self, outcome: Counted) {
         self.counts[outcome as usize].add_one();
         match outcome {
-            Outcome::Discarded => self.emit(Event::Dropped(&TaskError::Discarded)),
-            Outcome::Expired => self.emit(Event::Dropped(&TaskError::Expired)),
+            Counted::Discarded => self.emit(Event::Dropped(&TaskError::Discarded)),
+            Counted::Expired => self.emit(Event::Dropped(&TaskError::Expired)),
             _ => {}
         }
     }
 
     #[inline]
-    pub(crate) fn total(&self, outcome: Outcome) -> u64 {
+    pub(crate) fn total(&self, outcome: Counted) -> u64 {
         self.counts[outcome as usize].get()
     }
 

@@ -7,9 +7,9 @@
 //!   it to the backlog. It also settles deliveries: it tells the store which to remove and which to
 //!   take back.
 //!
-//! Whoever adds a job to the backlog must then submit one `JobRunner`, and must call `Layer::evict` if
-//! the pool refuses it. Runners never call the store: they leave writes for the writer thread and
-//! tags for the reader thread, so a slow store never blocks a worker.
+//! Whoever adds a job to the backlog must then submit one `JobRunner`, and must call `Layer::evict`
+//! if the pool refuses it. Runners never call the store: they leave writes for the writer thread
+//! and tags for the reader thread, so a slow store never blocks a worker.
 
 mod reader;
 mod runner;

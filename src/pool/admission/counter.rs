@@ -143,7 +143,7 @@ impl PermitCounter {
 
     /// If this is false, everyone who took the token before the call has given it back, and what
     /// they wrote is visible.
-    pub(super) fn is_token_out(&self) -> bool {
+    pub(super) fn is_token_held(&self) -> bool {
         !self.is_token_free(self.acquired())
     }
 

@@ -6,7 +6,9 @@
 //!
 //! A permit is held, in turn, by
 //!
-//! 1. a submitter, as a [`Permit`], which gives itself back if it is dropped;
+//! 1. a submitter, in the [`Grant`] that its CAS has won. That may also hold the producer token,
+//!    for the fast path. Any slower path takes out a [`Permit`]. Both give back what they hold if
+//!    they are dropped;
 //! 2. the task, once it is in the queue or with a new worker. The submitter then calls `spend`;
 //! 3. nobody, once the worker that ran the task calls `complete`, or once whoever ended the task
 //!    in another way calls `release`.

@@ -114,14 +114,14 @@ impl Admission {
     /// Blocks until there is a permit, for a submitter that has just found the pool full.
     pub(crate) fn wait_for_permit(
         &self,
-        limit: Duration,
+        timeout: Duration,
         pool: &impl PoolView,
     ) -> Result<Grant<'_>, RejectReason> {
         if pool.needs_this_thread() {
             return self.overcommit(pool);
         }
-        let deadline = Deadline::after(limit);
-        pool.spinner().pause(HEAD_START.min(limit));
+        let deadline = Deadline::after(timeout);
+        pool.spinner().pause(HEAD_START.min(timeout));
 
         // To be woken for each permit would cost the workers a system call per task, and to stay
         // awake for a few permits at a time would cost them a CPU. So let a deep queue drain first.
@@ -245,21 +245,21 @@ impl Admission {
         self.counter.acquired_since(mark)
     }
 
-    pub(crate) fn is_token_out(&self) -> bool {
-        self.counter.is_token_out()
+    pub(crate) fn is_token_held(&self) -> bool {
+        self.counter.is_token_held()
     }
 
     /// Waits for a submitter that holds the producer token. One that takes the token after the
     /// control word has been shut down will see that, and will not use it.
     pub(crate) fn wait_for_token(&self) {
-        while self.is_token_out() {
+        while self.is_token_held() {
             thread::park_timeout(ProducerToken::RECHECK);
         }
     }
 }
 
-/// The right of one task to be in the pool. It goes back when it is dropped, so that no early return
-/// or panic can leak it.
+/// The right of one task to be in the pool. It goes back when it is dropped, so that no early
+/// return or panic can leak it.
 #[must_use]
 pub(crate) struct Permit<'pool>(&'pool Admission);
 
@@ -282,7 +282,8 @@ impl Drop for Permit<'_> {
 /// that was free. Whatever is left goes back when this is dropped.
 ///
 /// A shutdown waits for the token, so its holder must not block or run user code. Functions that
-/// may do either take a [`Permit`], and the only way to get one out of a grant gives the token back.
+/// may do either take a [`Permit`], and the only way to get one out of a grant gives the token
+/// back.
 #[must_use]
 pub(crate) struct Grant<'pool> {
     admission: &'pool Admission,
@@ -299,6 +300,10 @@ impl<'pool> Grant<'pool> {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.permits == 0
+    }
+
+    pub(crate) fn is_from(&self, admission: &Admission) -> bool {
+        std::ptr::eq(self.admission, admission)
     }
 
     #[inline(always)]
@@ -327,7 +332,7 @@ impl<'pool> Grant<'pool> {
     #[inline(always)]
     pub(crate) fn put_back(&mut self, permit: Permit<'pool>) {
         self.permits += 1;
-        permit.spend();
+        mem::forget(permit);
     }
 }
 

@@ -38,7 +38,7 @@ impl PoolHandle {
 
     /// Refuses new tasks, and lets the queued and running ones finish. It does not wait for them.
     pub fn shutdown(&self) {
-        close(&self.0, RunState::Shutdown, || ());
+        shut_down(&self.0, RunState::Shutdown, || ());
     }
 
     /// Refuses new tasks, and returns the queued ones, oldest first. It does not wait for running
@@ -46,11 +46,9 @@ impl PoolHandle {
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Task> {
         let pool = &*self.0;
-        close(pool, RunState::Stop, || {
+        shut_down(pool, RunState::Stop, || {
             iter::from_fn(|| pool.queue.pop(&mut None).ok())
-                .filter_map(|entry| {
-                    pool.tombstones.reap_or_release(entry.into_task(), &pool.admission)
-                })
+                .filter_map(|entry| pool.tombstones.take_out(entry.into_task(), &pool.admission))
                 .map(|task| Task::new(task, self.0.clone()))
                 .collect()
         })
@@ -98,11 +96,13 @@ impl PoolHandle {
 ///
 /// Java rechecks the state after it queues a task, and takes the task back out. A ring cannot do
 /// that, so the queue itself is closed: a push comes before the close, or fails. Workers leave when
-/// the queue is closed and empty, and the last one to leave terminates the pool.
-fn close<R>(pool: &Pool, state: RunState, drain: impl FnOnce() -> R) -> R {
+/// the queue is closed and empty, or under `Stop` after their current task. The last one to leave
+/// terminates the pool.
+fn shut_down<R>(pool: &Pool, state: RunState, drain: impl FnOnce() -> R) -> R {
     let drained = pool.workers.shut_down(state, || {
         pool.admission.wake_blocked_submitters();
-        // A compaction has a task in hand, and the token's holder does not look for a close.
+        // A compaction has a task out of the queue, and the token's holder does not look for a
+        // close.
         pool.tombstones.wait_for_compaction();
         pool.admission.wait_for_token();
         pool.queue.close();

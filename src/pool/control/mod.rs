@@ -8,7 +8,8 @@
 //! | `lifecycle` | waits for an idle pool, and shuts a pool down |
 //! | `stats`, `metrics` | read the pool's figures |
 //!
-//! These calls may take locks, but none that a submit, a pop or a completion needs.
+//! These calls may take locks, but none that a submit, a pop or a completion needs, except in a
+//! keyed queue or to start a worker.
 
 mod builder;
 mod lifecycle;

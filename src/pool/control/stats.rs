@@ -5,7 +5,7 @@ use std::fmt;
 use crate::pool::ctl::RunState;
 use crate::pool::rejected::active_and_queued;
 use crate::pool::shared::PoolHandle;
-use crate::task::Outcome;
+use crate::task::Counted;
 
 /// A pool's [figures](crate::PoolHandle::stats). They are exact while nothing is changing.
 ///
@@ -71,12 +71,12 @@ impl PoolHandle {
             active,
             queued,
             completed,
-            panicked: total(Outcome::Panicked),
-            rejected: total(Outcome::Rejected),
-            discarded: total(Outcome::Discarded),
-            cancelled: total(Outcome::Cancelled),
-            expired: total(Outcome::Expired),
-            caller_ran: total(Outcome::CallerRan),
+            panicked: total(Counted::Panicked),
+            rejected: total(Counted::Rejected),
+            discarded: total(Counted::Discarded),
+            cancelled: total(Counted::Cancelled),
+            expired: total(Counted::Expired),
+            caller_ran: total(Counted::CallerRan),
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::sync::{fence, scaled};
 use crate::task::Job;
 
 /// The most tasks that are queued before workers are woken for them.
-const RUN_LENGTH: usize = scaled(256, 2);
+const CHUNK: usize = scaled(256, 2);
 
 impl PoolHandle {
     /// Like [`execute`](Self::execute) for each job in turn, but cheaper: it takes room, and
@@ -34,32 +34,35 @@ impl PoolHandle {
         &self,
         jobs: impl IntoIterator<Item = J>,
     ) -> Result<(), Rejected<Vec<J>>> {
-        let (mut jobs, mut run) = (jobs.into_iter().fuse(), Vec::new());
+        let (mut jobs, mut chunk) = (jobs.into_iter().fuse(), Vec::new());
         loop {
-            // The iterator is user code, which must not run while permits are held for it.
-            run.extend(jobs.by_ref().take(RUN_LENGTH));
-            if run.is_empty() {
+            // The iterator is user code, which must not chunk while permits are held for it.
+            chunk.extend(jobs.by_ref().take(CHUNK));
+            if chunk.is_empty() {
                 return Ok(());
             }
-            let mut rest = run.drain(..);
-            if let Err(rejected) = execute_run(self, &mut rest) {
+            let mut rest = chunk.drain(..);
+            if let Err(rejected) = execute_chunk(self, &mut rest) {
                 return Err(rejected.map(|job| iter::once(job).chain(rest).chain(jobs).collect()));
             }
         }
     }
 }
 
-fn execute_run<J: Job<Output = ()>>(
+fn execute_chunk<J: Job<Output = ()>>(
     handle: &PoolHandle,
     jobs: &mut impl ExactSizeIterator<Item = J>,
 ) -> Result<(), Rejected<J>> {
     let pool = &*handle.0;
     {
         let _wake = WakeOnDrop(pool);
-        // With more permits than this held, the first job would take the queue for full and start a
-        // worker. So the jobs beyond it go one by one.
+        // Only jobs that will simply be queued get their permits together. With more permits held,
+        // the first job would take the queue for full, and start a worker.
         let ctl = pool.workers.ctl();
-        let ceiling = pool.growth_threshold(ctl, !ctl.is_at_max());
+        let ceiling = match ctl.is_shut_down() || ctl.is_below_core() {
+            true => 0,
+            false => pool.growth_threshold(ctl, !ctl.is_at_max()),
+        };
         let mut grant = pool.admission.try_acquire_many(jobs.len(), ceiling);
         let submission = Submission::for_batch(handle);
         while !grant.is_empty()

@@ -1,7 +1,8 @@
 //! A permit, and then the three steps.
 //!
 //! Java rejects a task after all three steps have failed. Here that question comes first, and has
-//! an exact answer: a task needs one of `max + capacity` permits. With a permit, one step fits.
+//! an exact answer: a task needs one of `max + capacity` permits. With a permit, one step fits,
+//! unless the pool shuts down or no thread can be started.
 
 #![allow(unsafe_code)]
 
@@ -27,6 +28,7 @@ impl<'pool> Submission<'pool> {
         grant: &mut Grant<'pool>,
     ) -> Answer<J, R> {
         let pool = self.pool();
+        debug_assert!(grant.is_from(&pool.admission));
         if grant.is_empty() {
             match pool.admission.try_acquire(pool) {
                 Ok(acquired) => *grant = acquired,
@@ -42,24 +44,24 @@ impl<'pool> Submission<'pool> {
             // A thread factory that submits a task must not set off the factory again.
             let can_start = || !start_has_failed && !pool.id.is_calling_back();
 
-            // 1. Below core, skip the queue, and start a worker with the task.
+            // 1. Below core, the task gets a new worker.
+            // 2. Otherwise it goes in the queue.
+            // 3. If the queue is full, it gets a new worker after all, up to max.
             let is_below_core = || ctl.is_below_core() && can_start();
+            let should_queue =
+                ctl.is_at_max() || !(is_below_core() || is_queue_full(pool, ctl, can_start()));
 
-            // 2. Otherwise queue the task, once there is a worker to take it.
-            if ctl.is_at_max() || !is_below_core() && !is_queue_full(pool, ctl, can_start()) {
-                if ctl.running() > 0 {
-                    // SAFETY: the grant is this pool's, and `ctl`, read after it, is not shut down.
-                    return unsafe { self.enqueue::<J, R>(job, key, grant) };
-                }
-                if can_wait_for_start(ctl) {
-                    let permit = grant.take_permit();
-                    pool.workers.wait_for_start(ctl, &permit);
-                    grant.put_back(permit);
-                    continue;
-                }
+            if should_queue && ctl.running() > 0 {
+                // SAFETY: the grant is this pool's, and `ctl`, read after it, is not shut down.
+                return unsafe { self.enqueue::<J, R>(job, key, grant) };
             }
-
-            // 3. If the queue is full, start a worker with the task, up to max.
+            // There is no worker yet to take a queued task, but one may be about to start.
+            if should_queue && can_wait_for_start(ctl) {
+                let permit = grant.take_permit();
+                pool.workers.wait_for_start(ctl, &permit);
+                grant.put_back(permit);
+                continue;
+            }
             if !can_start() {
                 return self.release_and_refuse::<J, R>(job, grant.take_permit(), NoThread);
             }
@@ -110,8 +112,8 @@ impl<'pool> Submission<'pool> {
     }
 }
 
-/// It counts every permit that is held, not only the caller's own. So submits that race start as
-/// many workers as they would have one at a time.
+/// Whether the pool should grow rather than queue. This counts every permit that is held, so
+/// submits that race start as many workers as they would have one at a time.
 #[inline(never)]
 fn is_queue_full(pool: &Pool, ctl: Snapshot, can_start: bool) -> bool {
     pool.admission.holds_more_than(pool.growth_threshold(ctl, can_start))
@@ -130,7 +132,7 @@ fn discard_oldest(pool: &Pool, urgency: u8) {
     while pool.admission.is_overcommitted()
         && let Some(oldest) = pool.queue.pop_least_urgent(urgency)
     {
-        if let Some(mut task) = pool.tombstones.reap_or_release(oldest, &pool.admission) {
+        if let Some(mut task) = pool.tombstones.take_out(oldest, &pool.admission) {
             return task::abandon(&mut task, TaskError::Discarded, &pool.reporter);
         }
     }

@@ -16,7 +16,7 @@ use crate::pool::shared::{Pool, PoolHandle};
 use crate::pool::worker::{FirstTask, NotStarted, start_worker};
 use crate::queue::ReservedSlot;
 use crate::sync::{fence, fence_after_rmw};
-use crate::task::{self, Job, Key, Observed, Offer, Outcome, Rank, Task, TaskError};
+use crate::task::{self, Counted, Job, Key, Observed, Offer, Rank, Task, TaskError};
 use crate::wait::Moment;
 
 /// What the submitter keeps of its job, or the job itself if it was refused.
@@ -41,6 +41,13 @@ enum Call {
     Batch,
     /// A layer's own task. It gets no submit context, and its refusal is not counted.
     Layer,
+}
+
+/// Which of a task's times a pool with metrics records.
+#[derive(Clone, Copy)]
+enum Timing {
+    WaitAndRun,
+    RunOnly,
 }
 
 /// A task's options, except for its key. With nothing to drop, they can stay in registers.
@@ -127,7 +134,7 @@ impl<'pool> Submission<'pool> {
         let kept = reply.keep();
         grant.spend_one();
         // Our only fence came with the permit, before the push. A worker that has gone to sleep
-        // since then has seen the task, or has seen the token out and will soon wake by itself.
+        // since then has seen the task, or has seen the token held and will soon wake by itself.
         if self.call != Call::Batch && pool.workers.has_sleepers() {
             // Pairs with the fence of a worker that retires.
             fence(SeqCst);
@@ -145,7 +152,7 @@ impl<'pool> Submission<'pool> {
         'pool: 'a,
     {
         // SAFETY: the slot borrows the token, which has one holder at a time and passes on by
-        // release and acquire. A shutdown that the holder has not seen will see the token out, and
+        // release and acquire. A shutdown that the holder has not seen will see the token held, and
         // waits for it before it closes the queue.
         unsafe { self.pool().queue.reserve_slot(self.level) }
     }
@@ -172,7 +179,9 @@ impl<'pool> Submission<'pool> {
             }
             Ok(())
         };
-        self.hand_over::<J, R, _, _>(job, true, push, |job, reason| self.reject(job, reason))
+        self.hand_over::<J, R, _, _>(job, Timing::WaitAndRun, push, |job, reason| {
+            self.rejected(job, reason)
+        })
     }
 
     /// Starts a worker with a job, if the control word is still `seen`.
@@ -193,15 +202,15 @@ impl<'pool> Submission<'pool> {
             })
         };
         let give_back = |job, (permit, has_failed)| Unstarted { job, permit, has_failed };
-        self.hand_over::<J, R, _, _>(job, true, start, give_back)
+        self.hand_over::<J, R, _, _>(job, Timing::WaitAndRun, start, give_back)
     }
 
     #[inline(never)]
     pub(super) fn run_on_caller<J: Job, R: Reply<J::Output>>(self, job: J) -> Answer<J, R> {
         let reporter = &self.pool().reporter;
         // To record a wait of zero would improve the figures just when the queue is full.
-        self.divert::<J, R>(job, false, |offer| {
-            reporter.count(Outcome::CallerRan);
+        self.divert::<J, R>(job, Timing::RunOnly, |offer| {
+            reporter.count(Counted::CallerRan);
             _ = task::run(offer.task(), reporter);
             Ok(())
         })
@@ -209,7 +218,7 @@ impl<'pool> Submission<'pool> {
 
     #[inline(never)]
     pub(super) fn discard<J: Job, R: Reply<J::Output>>(self, job: J) -> Answer<J, R> {
-        self.divert::<J, R>(job, true, |offer| {
+        self.divert::<J, R>(job, Timing::WaitAndRun, |offer| {
             task::abandon(offer.task(), TaskError::Discarded, &self.pool().reporter);
             Ok(())
         })
@@ -221,7 +230,7 @@ impl<'pool> Submission<'pool> {
         job: J,
         policy: &CustomPolicy,
     ) -> Answer<J, R> {
-        self.divert::<J, R>(job, true, |offer| {
+        self.divert::<J, R>(job, Timing::WaitAndRun, |offer| {
             policy.call(Task::new(offer.take(), self.handle.0.clone()), self.handle).map_err(
                 |task| {
                     offer.put_back(task.into_raw());
@@ -236,10 +245,10 @@ impl<'pool> Submission<'pool> {
     fn divert<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
-        records_wait: bool,
+        timing: Timing,
         policy: impl FnOnce(&mut Offer) -> Result<(), RejectReason>,
     ) -> Answer<J, R> {
-        self.hand_over::<J, R, _, _>(job, records_wait, policy, |job, why| self.reject(job, why))
+        self.hand_over::<J, R, _, _>(job, timing, policy, |job, why| self.rejected(job, why))
     }
 
     /// Turns a job into a task, and offers it to `take`. If that fails, `give_back` gets the job.
@@ -250,7 +259,7 @@ impl<'pool> Submission<'pool> {
     fn hand_over<J: Job, R: Reply<J::Output>, Why, Error>(
         self,
         job: J,
-        records_wait: bool,
+        timing: Timing,
         take: impl FnOnce(&mut Offer) -> Result<(), Why>,
         give_back: impl FnOnce(J, Why) -> Error,
     ) -> Result<R::Kept, Error> {
@@ -260,7 +269,10 @@ impl<'pool> Submission<'pool> {
             && self.call != Call::Layer
             && let Some(context) = self.pool().reporter.submit_context()
         {
-            let context = if records_wait { context } else { context.waiting_since(Moment::NEVER) };
+            let context = match timing {
+                Timing::WaitAndRun => context,
+                Timing::RunOnly => context.waiting_since(Moment::NEVER),
+            };
             let unwrap = |observed: Observed<J>, why| give_back(observed.into_job(), why);
             return self.pack_and_offer::<_, R, _, _>(Observed { job, context }, take, unwrap);
         }
@@ -306,11 +318,11 @@ impl<'pool> Submission<'pool> {
         job: J,
         reason: RejectReason,
     ) -> Answer<J, R> {
-        Err(self.reject(job, reason))
+        Err(self.rejected(job, reason))
     }
 
     #[inline(always)]
-    fn reject<J>(self, job: J, reason: RejectReason) -> Rejected<J> {
+    fn rejected<J>(self, job: J, reason: RejectReason) -> Rejected<J> {
         Rejected::new(job, refusal(self.pool(), reason, self.call != Call::Layer))
     }
 }
@@ -326,7 +338,7 @@ pub(crate) fn refusal(pool: &Pool, reason: RejectReason, is_counted: bool) -> Su
 #[inline(never)]
 fn note_refusal(pool: &Pool, reason: RejectReason, is_counted: bool) -> (usize, u64) {
     if is_counted {
-        pool.reporter.count(Outcome::Rejected);
+        pool.reporter.count(Counted::Rejected);
         pool.reporter.emit(Event::Refused(&reason));
     }
     pool.unfinished_and_completed()

@@ -15,7 +15,7 @@ use crate::pool::worker_set::WorkerRecord;
 use crate::queue::NoTask;
 use crate::sync::{fence, fence_after_rmw, thread_local};
 use crate::task::{
-    self, Claim, EmptyBox, Ending, Outcome, Panic, RawTask, Reporter, Runner, TaskError,
+    self, Claim, Counted, EmptyBox, Ending, Panic, RawTask, Reporter, Runner, TaskError,
     current_is_cancelled,
 };
 use crate::wait::WaiterSlot;
@@ -60,7 +60,8 @@ pub(super) fn main(pool: &Arc<Pool>, record: &Arc<WorkerRecord>, wrapper: Wrappe
     });
     CURRENT.with(|current| current.replace(Some(worker.clone())));
 
-    // The wrapper is user code, which may call `work` once, twice or never. It runs exactly once.
+    // The wrapper is user code, which may call `work` once, twice or never. Either way,
+    // the worker's loop runs exactly once.
     let mut work = || not_begun.take().map_or((), |first_task| worker.work(&slot, first_task));
     pool.reporter.guard(|| wrapper(&mut work));
     work();
@@ -106,7 +107,7 @@ impl Worker {
         }
     }
 
-    /// Runs tasks from the queue, until this worker is off the count.
+    /// Runs tasks from the queue, until the control word no longer counts this worker.
     fn serve(&self, mut idler: Idler<'_>) {
         let pool = &*self.pool;
         let mut head_hint = None;
@@ -153,12 +154,12 @@ impl Worker {
     #[cold]
     fn expire(&self, task: RawTask) {
         let pool = &*self.pool;
-        if let Some(mut task) = pool.tombstones.reap_or_release(task, &pool.admission) {
+        if let Some(mut task) = pool.tombstones.take_out(task, &pool.admission) {
             task::abandon(&mut task, TaskError::Expired, &pool.reporter);
         }
     }
 
-    /// Runs a task that the current task is joining. The two share one permit.
+    /// Runs a task that the current task is joining. It runs under the joining task's permit.
     pub(super) fn run_inline(&self, claim: Claim<'_>) {
         task::run_claimed(claim, &Inline(self));
     }
@@ -248,7 +249,7 @@ impl Runner for Inline<'_> {
 
     fn task_ended(&self, ending: Ending) {
         if ending != Ending::Failed {
-            self.reporter().count(Outcome::CompletedInline);
+            self.reporter().count(Counted::CompletedInline);
         }
     }
 }

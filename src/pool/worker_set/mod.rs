@@ -9,13 +9,14 @@
 //! As many workers are awake as there are unfinished tasks. Whoever may have broken the rule, by
 //! queueing a task or by leaving the pool, fences and then calls `wake_as_needed`. A worker sets
 //! its bit in the list of sleepers, fences, and looks at the queue once more before it parks. So
-//! the worker sees the task, or the submitter sees the bit.
+//! the worker sees the task, or the submitter sees the bit. Only the holder of the producer token
+//! skips its fence, and so a worker that sees the token held sleeps for a short time only.
 //!
 //! A worker that is awake covers one task and no more, since it may be slow to get to it. So
 //! workers need not tell anyone when they turn from looking for a task to running one.
 //!
-//! `registry` keeps the threads' join handles, behind a lock that no task passes through. `context`
-//! tells a thread whether a pool depends on it.
+//! `registry` keeps the threads' join handles, behind locks that are taken only to start, end,
+//! count or join threads. `context` tells a thread whether a pool depends on it.
 
 mod context;
 mod registry;

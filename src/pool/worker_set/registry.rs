@@ -131,15 +131,15 @@ impl Registry {
         ExitedThreads(finished)
     }
 
-    /// Keeps the registry from being empty while `close` runs.
-    pub(super) fn while_closing<R>(&self, close: impl FnOnce() -> R) -> R {
+    /// Keeps the pool from terminating while `body` runs.
+    pub(super) fn while_closing<R>(&self, body: impl FnOnce() -> R) -> R {
         lock(&self.records).closers += 1;
-        let result = close();
+        let result = body();
         lock(&self.records).closers -= 1;
         result
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(super) fn has_no_workers_or_closers(&self) -> bool {
         let records = lock(&self.records);
         records.workers.is_empty() && records.closers == 0
     }

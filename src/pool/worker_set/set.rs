@@ -83,7 +83,7 @@ impl WorkerSet {
     fn wake_while_too_few(&self, admission: &Admission, queue: &TaskQueue) {
         // One wake may not do: it can hit a worker that was only passing through the list, and
         // that an earlier submit has already counted on.
-        while self.are_too_few_awake(admission, 0) && queue.has_news() {
+        while self.are_too_few_awake(admission, 0) && queue.has_task_or_is_closed() {
             self.sleepers.wake_lowest();
         }
     }
@@ -187,11 +187,11 @@ impl WorkerSet {
 
     // Shutting down.
 
-    /// Advances the run state, and runs `close`. The pool cannot terminate until that has returned.
-    pub(crate) fn shut_down<R>(&self, state: RunState, close: impl FnOnce() -> R) -> R {
+    /// Advances the run state, and runs `body`. The pool cannot terminate until that has returned.
+    pub(crate) fn shut_down<R>(&self, state: RunState, body: impl FnOnce() -> R) -> R {
         self.registry.while_closing(|| {
             self.ctl.advance_to(state);
-            close()
+            body()
         })
     }
 
@@ -200,7 +200,8 @@ impl WorkerSet {
     pub(crate) fn terminate_if_done(&self, tidy: impl FnOnce()) {
         // No worker starts after a shutdown, so an empty registry then stays empty.
         let ctl = self.ctl();
-        let is_done = ctl.is_shut_down() && ctl.workers() == 0 && self.registry.is_empty();
+        let is_done =
+            ctl.is_shut_down() && ctl.workers() == 0 && self.registry.has_no_workers_or_closers();
         if is_done && self.ctl.advance_to(RunState::Tidying) {
             tidy();
             self.ctl.advance_to(RunState::Terminated);

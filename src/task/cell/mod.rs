@@ -142,8 +142,8 @@ impl Promise {
     }
 
     /// Like `tombstone`, and marks a live task as having left its pool without running.
-    pub(crate) fn release(&self) -> Option<Tombstone> {
-        self.cell.state.release().tombstone()
+    pub(crate) fn leave_pool(&self) -> Option<Tombstone> {
+        self.cell.state.leave_pool().tombstone()
     }
 
     /// A way to tell the handle about the task, after the promise has gone.
@@ -230,7 +230,7 @@ pub(super) enum Cancelled<'cell> {
     /// The task waited in the pool that accepted it, where it leaves a tombstone.
     Queued(Claim<'cell>),
     /// The task had left that pool without running.
-    Released(Claim<'cell>),
+    OutsidePool(Claim<'cell>),
     Running,
 }
 
@@ -274,7 +274,7 @@ impl Receiver {
         Some(match (before.is_claimed(), before.is_queued()) {
             (true, _) => Cancelled::Running,
             (false, true) => Cancelled::Queued(Claim(&self.cell)),
-            (false, false) => Cancelled::Released(Claim(&self.cell)),
+            (false, false) => Cancelled::OutsidePool(Claim(&self.cell)),
         })
     }
 

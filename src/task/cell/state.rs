@@ -16,14 +16,14 @@ const DETACHED: u32 = 1 << 4;
 /// The handle may have left a waker.
 const WATCHED: u32 = 1 << 5;
 /// The task has left the pool that accepted it, without running.
-const RELEASED: u32 = 1 << 6;
+const LEFT_POOL: u32 = 1 << 6;
 /// The task's own pool accepted it later than the call that made the handle: from a scheduler, or
 /// from a custom policy that tried again.
 const RESUBMITTED: u32 = 1 << 7;
 const TOMBSTONE_SHIFT: u32 = 8;
 
 /// What stays in the queue when a handle claims its own task, to cancel it or to run it. The kind
-/// tells whoever pops the entry which accounts are left to settle.
+/// tells whoever pops the entry whether to uncount it, and whether to give back a permit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tombstone {
     /// It holds a permit, and is not in the pool's count of tombstones.
@@ -77,7 +77,7 @@ impl Snapshot {
 
     /// Whether the task still waits in the pool that accepted it.
     pub(super) fn is_queued(self) -> bool {
-        !self.has(CLAIMED | RELEASED)
+        !self.has(CLAIMED | LEFT_POOL)
     }
 
     pub(super) fn is_resubmitted(self) -> bool {
@@ -147,8 +147,8 @@ impl State {
         self.0.fetch_update(Relaxed, Relaxed, cancel).ok().map(Snapshot)
     }
 
-    pub(super) fn release(&self) -> Snapshot {
-        Snapshot(self.0.fetch_or(RELEASED, Relaxed))
+    pub(super) fn leave_pool(&self) -> Snapshot {
+        Snapshot(self.0.fetch_or(LEFT_POOL, Relaxed))
     }
 
     pub(super) fn resubmit(&self) {

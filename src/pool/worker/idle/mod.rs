@@ -144,8 +144,8 @@ impl<'pool> Idler<'pool> {
     }
 
     #[inline]
-    fn has_news(&self) -> bool {
-        self.pool.queue.has_news()
+    fn has_task_or_is_closed(&self) -> bool {
+        self.pool.queue.has_task_or_is_closed()
     }
 
     /// In a flood, lets the producer get ahead. Returns false if there is no flood.
@@ -184,12 +184,12 @@ impl<'pool> Idler<'pool> {
         let may_yield =
             !never_sleeps && !limit.is_zero() && (would_yield || spinner.cpu_is_contended());
         let mark = may_yield.then(|| admission.mark());
-        let has_news = spinner.until(watch, limit, || self.has_news());
+        let has_task_or_is_closed = spinner.until(watch, limit, || self.has_task_or_is_closed());
         if let Some(mark) = mark {
             self.budget
                 .note_yields(watch.reading(), || admission.acquired_since(mark) >= BURST.into());
         }
-        has_news
+        has_task_or_is_closed
     }
 
     /// If the worker was `surplus` when `deadline` was chosen, that is within its keep-alive.
@@ -197,13 +197,17 @@ impl<'pool> Idler<'pool> {
         // The holder of the producer token does not fence after its push, so it may miss a worker
         // that goes to sleep meanwhile. Such a worker sleeps only for a short time.
         let relies_on_wake = !matches!(self.config.idle, Idle::Poll(_));
-        let may_be_missed = || relies_on_wake && self.pool.admission.is_token_out();
+        let may_be_missed = || relies_on_wake && self.pool.admission.is_token_held();
         let is_short = may_be_missed();
         let deadline =
             if is_short { deadline.min(Deadline::after(ProducerToken::RECHECK)) } else { deadline };
         let resized = || self.pool.workers.ctl().is_above_max() || !surplus && self.is_surplus();
-        let must_stay_up =
-            || !is_short && may_be_missed() || self.has_news() || self.is_outdated() || resized();
+        let must_stay_up = || {
+            !is_short && may_be_missed()
+                || self.has_task_or_is_closed()
+                || self.is_outdated()
+                || resized()
+        };
         if self.slot.sleep(deadline, must_stay_up) { Waited::UntilWoken } else { Waited::Asleep }
     }
 }

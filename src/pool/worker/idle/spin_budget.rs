@@ -18,8 +18,8 @@ const SUSPICIOUS_SLEEPS: u32 = 3;
 /// That suspicion ends once spinning has paid for this long.
 const SETTLED: Duration = Duration::from_millis(2);
 
-/// After a yield that took a `LONG_WAIT`, the worker does not yield again until it has been idle for
-/// this long in all.
+/// After a yield that took a `LONG_WAIT`, the worker does not yield again until it has been idle
+/// for this long in all.
 const YIELD_COOL_DOWN: Duration = Duration::from_secs(1);
 /// Meanwhile, on a CPU that seems shared, it spins in only one of this many waits.
 const TRY_EVERY: u32 = 32;

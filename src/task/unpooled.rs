@@ -27,7 +27,7 @@ impl Task {
 
     /// Like `new`, for a task that leaves a scheduler. `None` if its handle has claimed it.
     pub(crate) fn released(raw: RawTask, origin: Arc<dyn Host>) -> Option<Self> {
-        raw.promise().and_then(Promise::release).is_none().then(|| Self::new(raw, origin))
+        raw.promise().and_then(Promise::leave_pool).is_none().then(|| Self::new(raw, origin))
     }
 
     /// Erases a job's type. A `Task` is unwrapped, so that it keeps its identity and its own expiry
