@@ -78,9 +78,7 @@ impl Cpus {
         self.count
     }
 
-    /// Moves the calling thread to these CPUs. On Linux a new thread inherits the mask of the one
-    /// that started it, which for a worker is some submitter, perhaps a pinned one.
-    pub(crate) fn move_this_thread(&self) {
+    pub(crate) fn pin_this_thread(&self) {
         #[cfg(target_os = "linux")]
         if let Some(mask) = &self.mask {
             // Refused only if all of these CPUs have been taken away; the inherited ones remain.
@@ -91,7 +89,7 @@ impl Cpus {
 
 /// Asks that this thread's timed sleeps end on time. By default Linux may add 50 µs to each.
 pub(crate) fn minimize_timer_slack() {
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", not(miri)))]
     // A refusal costs only precision.
     let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
 }

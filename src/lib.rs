@@ -26,7 +26,8 @@
 //! 3. If the queue is full, a new worker starts with the task, up to the max size.
 //!
 //! A pool therefore holds exactly `max + capacity` unfinished tasks. [`WhenFull`] decides what
-//! happens to the next one.
+//! happens to the next one. The exception is a submitter that must not wait, such as one of the
+//! pool's own workers under [`WhenFull::Wait`], whose task is queued beyond the capacity.
 //!
 //! | for | see |
 //! |---|---|
@@ -76,6 +77,7 @@ mod manual {
 
 mod bulk;
 mod cpu;
+mod global;
 mod observe;
 mod once_box;
 #[cfg(feature = "overflow")]
@@ -84,6 +86,7 @@ mod pool;
 mod queue;
 mod schedule;
 mod scope;
+mod stack;
 mod sync;
 mod task;
 mod unwind;

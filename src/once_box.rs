@@ -49,10 +49,13 @@ impl<T> OnceBox<T> {
         unsafe { &*winner }
     }
 
+    #[inline]
     pub(crate) fn take(&mut self) -> Option<Box<T>> {
+        // Most are empty, and the look spares those a locked instruction.
+        self.get()?;
         let value = self.value.swap(ptr::null_mut(), Relaxed);
         // SAFETY: the pointer came from `Box::into_raw`, and `&mut self` ends every borrow of it.
-        (!value.is_null()).then(|| unsafe { Box::from_raw(value) })
+        Some(unsafe { Box::from_raw(value) })
     }
 }
 

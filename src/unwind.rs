@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::mem;
+use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// What `panic!` throws.
@@ -46,5 +47,32 @@ pub(crate) fn swallow(user_code: impl FnOnce()) {
         if let Err(next) = catch(|| drop(payload)) {
             mem::forget(next);
         }
+    }
+}
+
+/// A value of the user's that the library shares, and so may be the last to drop, on any thread and
+/// at any step. A panic in its destructor is swallowed.
+#[derive(Clone)]
+pub(crate) struct QuietDrop<T>(Option<T>);
+
+impl<T> QuietDrop<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(Some(value))
+    }
+}
+
+impl<T> Deref for QuietDrop<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.0.as_ref().expect("the value is taken only by the drop")
+    }
+}
+
+impl<T> Drop for QuietDrop<T> {
+    #[inline]
+    fn drop(&mut self) {
+        swallow(|| drop(self.0.take()));
     }
 }

@@ -7,13 +7,18 @@ use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::panic::catch_unwind;
 use std::sync::{Arc, LazyLock, Mutex, RwLock};
+use std::thread;
 use std::time::Duration;
 
 use ctlpool::overflow::FileStore;
 use ctlpool::{Builder, Job, Queue, Scheduler, TaskError, ThreadPool, WhenFull, publish_metrics};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use support::{Gate, Log, TIMEOUT, eventually, fail, sized};
-use tracing::{Span, info_span};
+use tracing::span::Id;
+use tracing::subscriber::with_default;
+use tracing::{Event, Span, info, info_span};
+use tracing_subscriber::Registry;
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 /// Installs the exporter, on a port that was free a moment ago.
 static EXPORTER: LazyLock<SocketAddr> = LazyLock::new(|| {
@@ -283,6 +288,48 @@ fn a_task_runs_in_its_submitters_span_by_every_way_in() {
         info_span!("request").in_scope(|| untraced.submit(span_name)).unwrap().join(),
         Ok("none")
     );
+}
+
+/// Logs each event with its spans, and each span that closes, and the thread on which they happen.
+struct Recording(Log<String>);
+
+impl Recording {
+    fn note(&self, what: std::fmt::Arguments<'_>) {
+        self.0.push(format!("{what} on {}", thread::current().name().unwrap()));
+    }
+}
+
+impl Layer<Registry> for Recording {
+    fn on_event(&self, event: &Event<'_>, context: Context<'_, Registry>) {
+        let spans = context.event_scope(event).into_iter().flatten().map(|span| span.name());
+        self.note(format_args!("event in [{}]", spans.collect::<Vec<_>>().join(", ")));
+    }
+
+    fn on_close(&self, id: Id, context: Context<'_, Registry>) {
+        self.note(format_args!("{} closes", context.span(&id).unwrap().name()));
+    }
+}
+
+#[test]
+fn a_task_runs_under_its_submitters_scoped_subscriber_and_closes_its_spans_there() {
+    let (pool, log) = (traced(Builder::single(), "scoped"), Log::new());
+    let subscriber = || Registry::default().with(Recording(log.clone()));
+    // The gate makes each task outlive its submitter's subscriber and spans.
+    let gate = Gate::holding(&pool, 1);
+    let bare = with_default(subscriber(), || pool.submit(|| info!("without a span")));
+    let nested = with_default(subscriber(), || {
+        let _outer = info_span!("outer").entered();
+        info_span!("inner").in_scope(|| pool.submit(|| info!("in two spans")))
+    });
+    let global = pool.submit(|| info!("for the global subscriber"));
+    gate.open();
+
+    for task in [bare.unwrap(), nested.unwrap(), global.unwrap()] {
+        assert_eq!(task.join(), Ok(()));
+    }
+    let expected = ["event in []", "event in [inner, outer]", "inner closes", "outer closes"];
+    assert_eq!(log.take(), expected.map(|what| format!("{what} on scoped-1")));
+    assert_eq!(events_of("the global subscriber").len(), 1);
 }
 
 fn events_of(pool: &str) -> Vec<String> {

@@ -11,6 +11,8 @@
 mod bulk;
 #[path = "../../src/cpu.rs"]
 mod cpu;
+#[path = "../../src/global.rs"]
+mod global;
 #[path = "../../src/observe/mod.rs"]
 mod observe;
 #[path = "../../src/once_box.rs"]
@@ -23,6 +25,8 @@ mod queue;
 mod schedule;
 #[path = "../../src/scope/mod.rs"]
 mod scope;
+#[path = "../../src/stack.rs"]
+mod stack;
 #[path = "../../src/task/mod.rs"]
 mod task;
 #[path = "../../src/unwind.rs"]

@@ -25,6 +25,8 @@ mod queue;
 mod schedule;
 #[path = "../../src/scope/mod.rs"]
 mod scope;
+#[path = "../../src/stack.rs"]
+mod stack;
 #[path = "../../src/task/mod.rs"]
 mod task;
 #[path = "../../src/unwind.rs"]
@@ -32,5 +34,6 @@ mod unwind;
 #[path = "../../src/wait/mod.rs"]
 mod wait;
 
+mod global;
 mod models;
 mod sync;

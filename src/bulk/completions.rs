@@ -6,11 +6,16 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
+use super::untried::Untried;
 use super::window::Window;
 use crate::queue::ring::Ring;
 use crate::sync::scaled;
-use crate::task::{Job, Offer, RawTask, TaskError, TaskHandle};
+use crate::task::{Job, Offer, RawTask, TaskError, TaskHandle, Wait, WaitGuard};
 use crate::wait::{Deadline, Moment, Stopwatch, WakerCell};
+
+/// How soon a worker looks whether another has taken the task for which it asked for a stand-in. It
+/// then asks for the next.
+const RECHECK: Duration = Duration::from_millis(100);
 
 /// Where finished tasks report. It is a ring, so that a worker takes no lock to do so.
 struct Inbox {
@@ -69,8 +74,7 @@ impl Wake for Reporter {
 pub struct Completions<T> {
     /// With the reporter of each that was not finished when it came, so that no worker frees one.
     unfinished: Window<(TaskHandle<T>, Option<Waker>)>,
-    /// The tasks before this one have been offered this thread's help.
-    helped: usize,
+    untried: Untried,
     /// The tasks that will expire, or are timers, and when.
     dues: BTreeSet<(Moment, usize)>,
     inbox: Arc<Inbox>,
@@ -83,7 +87,7 @@ impl<T> Completions<T> {
             reports: Ring::with_room_for(scaled(16, 2)),
             reader: WakerCell::new(),
         });
-        Self { unfinished: Window::new(), helped: 0, dues: BTreeSet::new(), inbox }
+        Self { unfinished: Window::new(), untried: Untried::new(), dues: BTreeSet::new(), inbox }
     }
 
     /// Adds a task, and returns its number. If it has already finished, it counts as finishing now.
@@ -116,33 +120,33 @@ impl<T> Completions<T> {
 
     /// Like `next`, but also gives `None` if `limit` passes first. A limit of zero only looks.
     ///
-    /// A worker that has to wait runs queued tasks of this set and its own pool, as a join would.
+    /// Like [`TaskHandle::join_timeout`], it runs no task on the calling thread.
     #[doc(alias = "poll")]
     pub fn next_timeout(&mut self, limit: Duration) -> Option<(usize, Result<T, TaskError>)> {
-        self.next_within(limit, !limit.is_zero())
+        self.next_within(limit, if limit.is_zero() { Wait::Look } else { Wait::WithStandIn })
     }
 
     pub(super) fn next_within(
         &mut self,
         limit: Duration,
-        may_run: bool,
+        wait: Wait,
     ) -> Option<(usize, Result<T, TaskError>)> {
-        let mut deadline = None;
+        let (mut deadline, mut guards) = (None, Vec::new());
         loop {
             let finished = self.take_finished();
             if finished.is_some() || self.is_empty() {
                 return finished;
             }
             let deadline = *deadline.get_or_insert_with(|| Deadline::after(limit));
-            if self.help_due_task(may_run) {
+            if self.note_due_task() {
                 continue;
             }
             if deadline.has_passed() {
                 return None;
             }
-            if !(may_run && self.run_one()) {
+            if wait == Wait::Look || !self.finish_one_here(wait) {
                 let next_due = self.dues.first().map_or(Deadline::Never, |(due, _)| due.deadline());
-                self.wait_for_report(limit, deadline.min(next_due));
+                self.wait_for_report(limit, deadline.min(next_due), wait, &mut guards);
             }
         }
     }
@@ -152,20 +156,40 @@ impl<T> Completions<T> {
         self.unfinished.values().next().is_some_and(|(task, _)| task.is_queued())
     }
 
-    fn wait_for_report(&self, limit: Duration, deadline: Deadline) {
+    fn wait_for_report(
+        &mut self,
+        limit: Duration,
+        mut deadline: Deadline,
+        wait: Wait,
+        guards: &mut Vec<WaitGuard>,
+    ) {
         let has_report = || self.inbox.reports.look().is_ok();
-        let oldest = self.unfinished.values().next();
-        if !oldest
-            .is_some_and(|(task, _)| task.spin_until(&mut Stopwatch::start(), limit, has_report))
-        {
-            self.inbox.reader.block_until(deadline, has_report);
+        let spin = |(task, _): &(TaskHandle<T>, _)| {
+            task.spin_until(&mut Stopwatch::start(), limit, has_report)
+        };
+        if !self.unfinished.values().next().is_some_and(spin) {
+            let guard = self.announce_wait(wait);
+            if wait == Wait::WithStandIn && guard.is_some() {
+                deadline = deadline.min(Deadline::after(RECHECK));
+            }
+            // The first may be for the task that a stand-in is running, which is still waited for.
+            guards.truncate(1);
+            guards.extend(guard);
+            self.inbox.reader.block_until(deadline, || self.inbox.reports.look().is_ok());
         }
+    }
+
+    /// Announces a wait for the task at which `finish_one_here` has stopped, or else the oldest.
+    fn announce_wait(&mut self, wait: Wait) -> Option<WaitGuard> {
+        let next = Some(self.untried.first()).filter(|&next| self.unfinished.get(next).is_some());
+        let number = next.unwrap_or_else(|| self.unfinished.oldest_number());
+        self.unfinished.get_mut(number)?.0.announce_wait(wait)
     }
 
     fn take_finished(&mut self) -> Option<(usize, Result<T, TaskError>)> {
         loop {
             let Report(number) = self.inbox.reports.pop().ok()?.into_task().downcast().ok()?;
-            // Like any waker, a reporter may be called twice, or too soon.
+            // A reporter is also called when its task moves to or from a pool.
             let finished = self.unfinished.remove_if(number, |(task, reporter)| {
                 task.is_finished() || has_finished(task, reporter.as_ref())
             });
@@ -173,45 +197,60 @@ impl<T> Completions<T> {
                 if let Some(due) = task.due() {
                     self.dues.remove(&(due, number));
                 }
+                self.untried.forget(number);
                 return Some((number, task.join()));
+            }
+            if self.unfinished.get(number).is_some() {
+                self.untried.try_again(number);
             }
         }
     }
 
-    /// Expires a task whose moment has come, or runs it if it is a timer's. Returns false if there
-    /// is none.
-    fn help_due_task(&mut self, may_run: bool) -> bool {
+    /// Deals with one task whose moment has come: it has expired, or it is a timer that may now
+    /// start. Returns false if there is none.
+    fn note_due_task(&mut self) -> bool {
         let Some(&(_, number)) = self.dues.first().filter(|(due, _)| due.has_come()) else {
             return false;
         };
         self.dues.pop_first();
-        if self.unfinished.get(number).is_some_and(|(task, _)| !task.help(may_run)) && !may_run {
-            self.helped = self.helped.min(number);
+        if self.unfinished.get(number).is_some_and(|(task, _)| !task.is_finished()) {
+            self.untried.try_again(number);
         }
         true
     }
 
-    /// On a worker, runs the oldest task that it can. Returns whether a task has finished.
-    pub(super) fn run_one(&mut self) -> bool {
-        (self.helped..self.unfinished.next_number()).any(|number| {
-            self.helped = number + 1;
-            self.unfinished.get(number).is_some_and(|(task, _)| task.help(true))
-        })
+    /// Ends the oldest task that this thread can end, and returns whether there was one. It stops
+    /// at a task that it may not run, and that needs a stand-in.
+    pub(super) fn finish_one_here(&mut self, wait: Wait) -> bool {
+        self.untried.reset_if_in_another_pool(self.unfinished.oldest_number());
+        while self.untried.first() < self.unfinished.next_number() {
+            let task = self.unfinished.get(self.untried.first()).map(|(task, _)| task);
+            let is_finished = task.is_some_and(|task| task.try_finish_here(wait));
+            if wait != Wait::Inline && task.is_some_and(TaskHandle::is_for_this_worker) {
+                return false;
+            }
+            self.untried.pop_first();
+            if is_finished {
+                return true;
+            }
+        }
+        false
     }
 }
 
 /// If not, the reporter will be called.
 fn has_finished<T>(task: &TaskHandle<T>, reporter: Option<&Waker>) -> bool {
-    reporter.is_none_or(|reporter| task.watch(&Context::from_waker(reporter)).is_ready())
+    reporter.is_none_or(|reporter| task.watch(&Context::from_waker(reporter)))
 }
 
 impl<T> Iterator for Completions<T> {
     type Item = (usize, Result<T, TaskError>);
 
-    /// Blocks until a task has finished, unless none is left.
+    /// Blocks until a task has finished, unless none is left. A worker that has to wait runs queued
+    /// tasks of this set and its own pool, as a join would.
     #[doc(alias = "take")]
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_timeout(Duration::MAX)
+        self.next_within(Duration::MAX, Wait::Inline)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

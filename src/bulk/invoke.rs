@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Completions;
 use crate::pool::{PoolHandle, RejectReason, SubmitError};
-use crate::task::{Job, TaskError, TaskHandle};
+use crate::task::{Job, TaskError, TaskHandle, Wait};
 use crate::wait::Moment;
 
 /// How often `invoke_any` looks at the pool while it waits for its own tasks.
@@ -103,8 +103,8 @@ impl PoolHandle {
     }
 
     /// Like [`invoke_all`](Self::invoke_all), with one time limit for submitting and waiting. Jobs
-    /// that have not finished by then are [`Cancelled`](TaskError::Cancelled). To keep the limit, a
-    /// worker that calls this runs none of the jobs itself.
+    /// that have not finished by then are [`Cancelled`](TaskError::Cancelled). Like
+    /// [`TaskHandle::join_timeout`], it runs no job on the calling thread.
     ///
     /// # Errors
     ///
@@ -126,15 +126,18 @@ impl PoolHandle {
             }
         }
         // A task that ran on this thread could not be cancelled at the limit.
-        let may_run = budget.is_endless();
-        if let Some(last) = batch.0.last().filter(|_| !self.layer_api().needs_this_thread()) {
+        let wait = if budget.is_endless() { Wait::Inline } else { Wait::WithStandIn };
+        if let Some(last) = batch.0.last_mut().filter(|_| !self.layer_api().needs_this_thread()) {
             // To watch each task in turn would take its cache line from the worker that runs it.
-            last.wait(budget.left(), false);
+            last.wait(budget.left(), Wait::Passive);
         }
         let fetched =
-            batch.0.chunks(16).inspect(|tasks| tasks.iter().for_each(TaskHandle::prefetch));
-        let finished =
-            fetched.flatten().take_while(|task| task.wait(budget.left(), may_run)).count();
+            batch.0.chunks_mut(16).inspect(|tasks| tasks.iter().for_each(TaskHandle::prefetch));
+        let finished = fetched
+            .flatten()
+            .map(|task| task.wait(budget.left(), wait))
+            .take_while(|&done| done)
+            .count();
         batch.0[finished..].iter().for_each(|task| _ = task.cancel());
         let unsubmitted = (0..never_submitted).map(|_| Err(TaskError::Cancelled));
         Ok(batch.0.drain(..).map(TaskHandle::join).chain(unsubmitted).collect())
@@ -164,8 +167,8 @@ impl PoolHandle {
         self.invoke_any_timeout(jobs, Duration::MAX)
     }
 
-    /// Like [`invoke_any`](Self::invoke_any), with one time limit for submitting and waiting. To
-    /// keep the limit, a worker that calls this runs none of the jobs itself.
+    /// Like [`invoke_any`](Self::invoke_any), with one time limit for submitting and waiting. Like
+    /// [`TaskHandle::join_timeout`], it runs no job on the calling thread.
     ///
     /// # Errors
     ///
@@ -186,6 +189,7 @@ impl PoolHandle {
         };
         let mut last_failure = Finally(None, |failure: &mut Option<_>| report(failure.take()));
         let (mut next_job, on_worker) = (jobs.next(), self.layer_api().needs_this_thread());
+        let wait = if budget.is_endless() { Wait::Passive } else { Wait::WithStandIn };
         while next_job.is_some() || !batch.0.is_empty() {
             let left = budget.left();
             if left.is_zero() {
@@ -203,17 +207,17 @@ impl PoolHandle {
                     next_job = Some(job);
                     left.min(ROOM_CHECK)
                 }
-                None if on_worker => left.min(ROOM_CHECK),
+                None if on_worker && budget.is_endless() => left.min(ROOM_CHECK),
                 None => left,
             };
-            match batch.0.next_within(for_outcome, false) {
+            match batch.0.next_within(for_outcome, wait) {
                 Some((_, Ok(result))) => return Ok(result),
                 Some((_, Err(failure))) => report(last_failure.0.replace(failure)),
                 // Nobody could cancel a task that runs here, so that is the last resort.
                 None if on_worker && budget.is_endless() && !for_outcome.is_zero() => {
                     let stats = self.stats();
                     if stats.active >= stats.threads && batch.0.oldest_is_queued() {
-                        batch.0.run_one();
+                        batch.0.finish_one_here(Wait::Inline);
                     }
                 }
                 None => {}

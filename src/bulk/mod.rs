@@ -10,6 +10,7 @@
 
 mod completions;
 mod invoke;
+mod untried;
 mod window;
 
 pub use completions::Completions;

@@ -60,6 +60,18 @@ impl<T> Window<T> {
         removed
     }
 
+    pub(super) fn get_mut(&mut self, number: usize) -> Option<&mut T> {
+        match number.checked_sub(self.first_recent) {
+            Some(index) => self.recent.get_mut(index)?.as_mut(),
+            None => self.stragglers.get_mut(&number),
+        }
+    }
+
+    /// The lowest number in use, or the next one if there is none.
+    pub(super) fn oldest_number(&self) -> usize {
+        self.stragglers.keys().next().copied().unwrap_or(self.first_recent)
+    }
+
     /// Oldest first.
     pub(super) fn values(&self) -> impl Iterator<Item = &T> {
         self.stragglers.values().chain(self.recent.iter().flatten())

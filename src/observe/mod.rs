@@ -1,7 +1,7 @@
 //! Metrics and traces, for the pools that ask for them.
 //!
 //! Such a pool has an [`Observer`], and wraps each job with a [`SubmitContext`], which enters the
-//! submitter's span and writes the histograms in `timings`. Counters and gauges cost a task
+//! submitter's `trace` and writes the histograms in `timings`. Counters and gauges cost a task
 //! nothing: `sampler` copies them from the pool's statistics, on a thread of its own.
 //!
 //! Other pools run none of this, whatever the features. This module knows nothing of tasks.
@@ -13,9 +13,13 @@
 
 mod count;
 #[cfg(feature = "metrics")]
+mod recorder;
+#[cfg(feature = "metrics")]
 mod sampler;
 #[cfg(feature = "metrics")]
 mod timings;
+#[cfg(feature = "tracing")]
+mod trace;
 
 use std::fmt::Display;
 use std::panic::resume_unwind;
@@ -28,14 +32,14 @@ pub use sampler::publish_metrics;
 pub(crate) use sampler::{Life, Reading, Sample};
 use smol_str::SmolStr;
 #[cfg(feature = "tracing")]
-use tracing::Span;
+use trace::Trace;
 
-use crate::unwind::{Payload, catch, message_of};
+use crate::unwind::{Payload, catch};
 use crate::wait::Moment;
 
 /// Gives a context one size in every build, so that no feature decides which jobs are inline.
 #[cfg(not(feature = "tracing"))]
-type Span = std::convert::Infallible;
+type Trace = std::convert::Infallible;
 
 /// What a pool has turned on.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -74,21 +78,19 @@ impl Observer {
         })
     }
 
-    /// For a task that this thread submits now. It calls the subscriber, which is user code.
+    /// For a task that this thread submits now. It calls the subscriber, which may call the pool.
     pub(crate) fn submit_context(self: &Arc<Self>) -> SubmitContext {
         #[cfg(feature = "tracing")]
-        let span = self.options.tracing.then(Span::current);
-        #[cfg(feature = "tracing")]
-        let span = span.filter(|span| !span.is_none()).map(Box::new);
+        let trace = self.options.tracing.then(Trace::capture).flatten();
         #[cfg(not(feature = "tracing"))]
-        let span = None;
-        SubmitContext { span, ..self.context_without_span() }
+        let trace = None;
+        SubmitContext { trace, ..self.context_without_span() }
     }
 
     /// For a task that is timed, but does not run in its submitter's span.
     pub(crate) fn context_without_span(self: &Arc<Self>) -> SubmitContext {
         let waiting_since = if self.options.metrics { Moment::now() } else { Moment::NEVER };
-        SubmitContext { observer: self.clone(), waiting_since, span: None }
+        SubmitContext { observer: self.clone(), waiting_since, trace: None }
     }
 
     /// Publishes `sample` every second under the pool's name, if the pool has metrics.
@@ -124,12 +126,12 @@ impl Observer {
     }
 }
 
-/// The span in which a task was submitted, and the time.
+/// The subscriber and span under which a task was submitted, and the time.
 #[derive(Clone)]
 pub(crate) struct SubmitContext {
     observer: Arc<Observer>,
     waiting_since: Moment,
-    span: Option<Box<Span>>,
+    trace: Option<Arc<Trace>>,
 }
 
 /// Wraps the payload of a panic that has been logged already, inside its task's span.
@@ -144,16 +146,25 @@ impl SubmitContext {
     /// Runs a task in this context's span, and records its times.
     pub(crate) fn around<R>(&self, task: impl FnOnce() -> R) -> R {
         #[cfg(feature = "tracing")]
-        let _entered = self.span.as_deref().map(Span::enter);
+        if let Some(trace) = &self.trace {
+            let log = |payload: Payload| {
+                self.observer.emit(Event::Panicked(crate::unwind::message_of(&payload)));
+                Box::new(LoggedPanic(payload))
+            };
+            let ended = trace.around(|| self.timed(task).map_err(log));
+            return ended.unwrap_or_else(|logged| resume_unwind(logged));
+        }
+        self.timed(task).unwrap_or_else(|payload| resume_unwind(payload))
+    }
+
+    fn timed<R>(&self, task: impl FnOnce() -> R) -> Result<R, Payload> {
         #[cfg(feature = "metrics")]
-        let _timed =
-            self.observer.timings.as_ref().map(|timings| timings.start(self.waiting_since));
-        catch(task).unwrap_or_else(|payload| {
-            if self.span.is_none() {
-                resume_unwind(payload);
-            }
-            self.observer.emit(Event::Panicked(message_of(&payload)));
-            resume_unwind(Box::new(LoggedPanic(payload)))
-        })
+        if let Some(timings) = &self.observer.timings {
+            let start = timings.start(self.waiting_since);
+            let ended = catch(task);
+            timings.end(start);
+            return ended;
+        }
+        catch(task)
     }
 }

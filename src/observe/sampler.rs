@@ -2,14 +2,16 @@
 //!
 //! Pools of one name add up, and one that has ended adds nothing to a gauge.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use std::{io, mem};
 
 use metrics::{Counter, Gauge, counter, describe_counter, describe_gauge, gauge};
 
-use crate::sync::{Mutex, lock, thread};
-use crate::unwind::swallow;
+use super::recorder::RecorderId;
+use crate::sync::{Mutex, lock, thread, thread_local};
+use crate::unwind::{QuietDrop, swallow};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -44,14 +46,15 @@ pub(crate) struct Sample {
 }
 
 enum Meter {
-    /// With the value that it was last given.
-    Counter(Counter, f64),
+    Counter(Counter),
     Gauge(Gauge),
 }
 
 struct Watched {
     sample: Box<dyn Fn() -> Sample + Send>,
-    meters: Vec<Meter>,
+    recorder: RecorderId,
+    /// Each with the value that it was last given.
+    meters: Vec<(QuietDrop<Meter>, f64)>,
 }
 
 struct Registry {
@@ -62,15 +65,20 @@ struct Registry {
 static REGISTRY: Mutex<Registry> =
     Mutex::new(Registry { by_pool_name: BTreeMap::new(), has_thread: false });
 
+thread_local! {
+    /// Keeps a recorder that calls back from waiting for the lock that its own thread holds.
+    static IS_PUBLISHING: Cell<bool> = const { Cell::new(false) };
+}
+
 impl Meter {
-    fn register(pool: &str, (name, description, _): Reading) -> Self {
+    fn register(pool: &str, (name, description, _): Reading) -> QuietDrop<Self> {
         let (name, labels) = (format!("ctlpool_{name}"), [("pool", pool.to_owned())]);
         if name.ends_with("_total") {
             describe_counter!(name.clone(), description);
-            Self::Counter(counter!(name, &labels), 0.0)
+            QuietDrop::new(Self::Counter(counter!(name, &labels)))
         } else {
             describe_gauge!(name.clone(), description);
-            Self::Gauge(gauge!(name, &labels))
+            QuietDrop::new(Self::Gauge(gauge!(name, &labels)))
         }
     }
 }
@@ -86,14 +94,21 @@ impl Drop for Gone {
     }
 }
 
-fn publish(same_name: &mut Vec<Watched>, gone: &mut Gone) {
+/// Calls the recorder, which is user code, under the registry's lock.
+fn publish(pool: &str, same_name: &mut Vec<Watched>, gone: &mut Gone) {
+    IS_PUBLISHING.with(|flag| flag.set(true));
     let mut sums = BTreeMap::<&str, (Vec<Gauge>, f64)>::new();
     let ended = same_name.extract_if(.., |watched| {
         let Sample { life, readings } = (watched.sample)();
-        for (meter, (name, _, value)) in watched.meters.iter_mut().zip(readings) {
-            match meter {
-                Meter::Counter(counter, last) => {
-                    counter.increment((value - mem::replace(last, value)) as u64)
+        for ((meter, last), reading @ (name, _, value)) in watched.meters.iter_mut().zip(readings) {
+            // An exporter may have forgotten a metric that was idle, and then ignores its old
+            // handle.
+            if watched.recorder.is_current() {
+                swallow(|| *meter = Meter::register(pool, reading));
+            }
+            match &**meter {
+                Meter::Counter(counter) => {
+                    swallow(|| counter.increment((value - mem::replace(last, value)) as u64))
                 }
                 Meter::Gauge(gauge) => {
                     // An earlier pool of this name may have had another recorder, or none.
@@ -107,20 +122,30 @@ fn publish(same_name: &mut Vec<Watched>, gone: &mut Gone) {
     });
     gone.0.extend(ended);
     for (gauges, sum) in sums.into_values() {
-        gauges.iter().for_each(|gauge| gauge.set(sum));
+        gauges.into_iter().for_each(|gauge| swallow(move || gauge.set(sum)));
     }
+    IS_PUBLISHING.with(|flag| flag.set(false));
 }
 
 /// Publishes `sample` now and every second, with the recorder that is in force now. If the thread
 /// for that cannot be started, the next call tries again.
 pub(crate) fn watch(pool: &str, sample: impl Fn() -> Sample + Send + 'static) -> io::Result<()> {
-    let meters = sample().readings.into_iter().map(|reading| Meter::register(pool, reading));
-    let watched = Watched { meters: meters.collect(), sample: Box::new(sample) };
+    if IS_PUBLISHING.with(Cell::get) {
+        return Err(io::Error::other(
+            "this is a call from the recorder, which is being published to",
+        ));
+    }
+    let meters = sample().readings.into_iter().map(|reading| (Meter::register(pool, reading), 0.0));
+    let watched = Watched {
+        meters: meters.collect(),
+        recorder: RecorderId::current(),
+        sample: Box::new(sample),
+    };
     let mut gone = Gone::default();
     let mut registry = lock(&REGISTRY);
     let same_name = registry.by_pool_name.entry(pool.to_owned()).or_default();
     same_name.push(watched);
-    publish(same_name, &mut gone);
+    publish(pool, same_name, &mut gone);
     if !registry.has_thread {
         thread::Builder::new().name("ctlpool-metrics".into()).spawn(keep_publishing)?;
         registry.has_thread = true;
@@ -131,7 +156,7 @@ pub(crate) fn watch(pool: &str, sample: impl Fn() -> Sample + Send + 'static) ->
 fn keep_publishing() {
     loop {
         thread::sleep(PERIOD);
-        swallow(publish_metrics);
+        publish_metrics();
         let mut registry = lock(&REGISTRY);
         if registry.by_pool_name.is_empty() {
             registry.has_thread = false;
@@ -144,9 +169,12 @@ fn keep_publishing() {
 ///
 /// A thread does this every second. Call it for exact figures: before a scrape, or at exit.
 pub fn publish_metrics() {
+    if IS_PUBLISHING.with(Cell::get) {
+        return;
+    }
     let mut gone = Gone::default();
-    lock(&REGISTRY).by_pool_name.retain(|_, same_name| {
-        publish(same_name, &mut gone);
+    lock(&REGISTRY).by_pool_name.retain(|pool, same_name| {
+        publish(pool, same_name, &mut gone);
         !same_name.is_empty()
     });
 }

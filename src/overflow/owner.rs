@@ -64,13 +64,11 @@ impl<J: Storable> Overflow<J> {
     fn spawn(&mut self, role: &str, work: fn(&Arc<Layer<J>>, &PoolHandle)) -> io::Result<()> {
         let (layer, pool) = (self.layer.clone(), self.pool.clone());
         let ended = self.threads_ended.clone();
-        let thread =
-            thread::Builder::new().name(format!("{}-{role}", pool.name())).spawn(move || {
-                pool.layer_api().move_background_thread();
-                work(&layer, &pool);
-                ended.fetch_add(1, Relaxed);
-                layer.progress.fence_and_wake_all();
-            })?;
+        let thread = self.pool.layer_api().spawn_thread(role, move || {
+            work(&layer, &pool);
+            ended.fetch_add(1, Relaxed);
+            layer.progress.fence_and_wake_all();
+        })?;
         self.threads.push(thread);
         Ok(())
     }

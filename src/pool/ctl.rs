@@ -169,9 +169,9 @@ impl Ctl {
         self.update(|ctl| (!ctl.has_reached(state)).then(|| advance(ctl))).is_some()
     }
 
-    /// Counts a start against core and max, if the word is still `seen`.
+    /// Counts a start against core and max, if the word is still `seen`, and that is below max.
     pub(super) fn begin_start(&self, seen: Snapshot) -> bool {
-        self.update(|ctl| (ctl == seen).then_some(ctl.0 + STARTING)).is_some()
+        self.update(|ctl| (ctl == seen && !ctl.is_at_max()).then_some(ctl.0 + STARTING)).is_some()
     }
 
     /// Ends a start, and returns the number of running workers.
@@ -224,17 +224,18 @@ impl Ctl {
     /// retire without having seen that permit.
     #[inline]
     pub(super) fn load_to_rely_on(&self) -> Snapshot {
+        let ctl = self.load();
+        if ctl.may_lose_worker() { self.veto_and_load() } else { ctl }
+    }
+
+    #[cold]
+    fn veto_and_load(&self) -> Snapshot {
         loop {
+            self.update(|ctl| ctl.may_lose_worker().then_some(ctl.vetoed()));
             let ctl = self.load();
             if !ctl.may_lose_worker() {
                 return ctl;
             }
-            self.veto();
         }
-    }
-
-    #[cold]
-    fn veto(&self) {
-        self.update(|ctl| ctl.may_lose_worker().then_some(ctl.vetoed()));
     }
 }

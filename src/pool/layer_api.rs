@@ -4,13 +4,17 @@
 //! task in the pool in two steps: it reserves a permit, and then fills the [`Reservation`]. No
 //! policy applies to either.
 
+use std::io;
 use std::time::Duration;
 
 use super::admission::Grant;
 use super::rejected::{RejectReason, Rejected, SubmitError};
 use super::shared::{Pool, PoolHandle};
-use super::submit::{NoHandle, Submission, refusal};
+use super::submit::{NoHandle, Options, Reply, Submission, WithHandle, refusal, wait_for_room};
+use super::worker::Worker;
+use super::worker_set::PoolId;
 use crate::observe::{Event, Observer, SubmitContext};
+use crate::sync::thread::{self, JoinHandle};
 use crate::task::{Host, Job, Observed, Reporter, TaskHandle};
 use crate::wait::Spinner;
 
@@ -55,9 +59,14 @@ impl<'pool> LayerApi<'pool> {
         self.pool().settings.cpus.count()
     }
 
-    /// Moves the current thread, which the layer has started, to the CPUs of the pool's builder.
-    pub(crate) fn move_background_thread(self) {
-        self.pool().settings.cpus.move_background_thread();
+    /// Spawns a thread for the layer. Like a worker, it inherits from the pool's builder.
+    pub(crate) fn spawn_thread(
+        self,
+        role: &str,
+        body: impl FnOnce() + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        let name = format!("{}-{role}", self.reporter().pool_name());
+        self.pool().workers.spawn(thread::Builder::new().name(name), body)
     }
 
     /// Whether the pool may be waiting for the current thread, which must then not wait for it.
@@ -67,9 +76,18 @@ impl<'pool> LayerApi<'pool> {
 
     /// Reserves a permit, if there is one within `limit`.
     pub(crate) fn reserve(self, limit: Duration) -> Result<Reservation<'pool>, RejectReason> {
+        self.reserve_while(limit, || true)
+    }
+
+    /// Like `reserve`, but if it has to wait, it takes no permit that `is_wanted` no longer.
+    pub(crate) fn reserve_while(
+        self,
+        limit: Duration,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Reservation<'pool>, RejectReason> {
         let (pool, admission) = (self.pool(), &self.pool().admission);
         let mut grant = match admission.try_acquire(pool) {
-            Err(RejectReason::Full) if !limit.is_zero() => admission.wait_for_permit(limit, pool),
+            Err(RejectReason::Full) if !limit.is_zero() => wait_for_room(pool, limit, is_wanted),
             answer => answer,
         }?;
         Ok(Reservation { handle: self.0, grant: grant.take_permit().into() })
@@ -87,7 +105,7 @@ impl<'pool> LayerApi<'pool> {
     /// Reserves a permit as soon as there is one, in turn with the pool's async submitters.
     #[cfg(feature = "overflow")]
     pub(crate) async fn reserve_async(self) -> Result<Reservation<'pool>, RejectReason> {
-        let permit = self.pool().admission.acquire_async(self.pool()).await?;
+        let permit = super::submit::await_room(self.pool()).await?;
         Ok(Reservation { handle: self.0, grant: permit.into() })
     }
 
@@ -106,6 +124,20 @@ impl<'pool> LayerApi<'pool> {
         !ctl.is_shut_down() && !pool.admission.holds_more_than(workers - 1)
     }
 
+    /// Whether the pool calls user code before or after each task.
+    pub(crate) fn has_task_hooks(self) -> bool {
+        let hooks = &self.pool().settings.hooks;
+        hooks.before_task.is_some() || hooks.after_task.is_some()
+    }
+
+    /// Whether more than `count` queued tasks have to wait because every worker is busy.
+    #[inline]
+    pub(crate) fn has_waiting_tasks_beyond(self, count: usize) -> bool {
+        let pool = self.pool();
+        pool.admission.holds_more_than(pool.workers.ctl().running() + count)
+            && pool.queue.has_task_or_is_closed()
+    }
+
     /// Wakes the worker that one more task would wake, ahead of that task.
     pub(crate) fn wake_for_next_task(self) {
         self.pool().workers.wake_for_next_task(&self.pool().admission);
@@ -122,15 +154,34 @@ impl Reservation<'_> {
     /// Submits a task of the layer's own. It never expires, and its refusal is not counted.
     #[inline]
     pub(crate) fn execute<J: Job<Output = ()>>(
-        mut self,
+        self,
         job: J,
         context: Option<SubmitContext>,
     ) -> Result<(), Rejected<J>> {
-        let submission = Submission::for_layer(self.handle);
+        self.send::<J, NoHandle>(job, context)
+    }
+
+    /// Like `execute`, for a task that stands for no job of a user's. `shutdown_now` drops it, and
+    /// the layer can [retract](TaskHandle::retract) it.
+    pub(crate) fn submit_internal<J: Job<Output = ()>>(
+        self,
+        job: J,
+        context: Option<SubmitContext>,
+    ) -> Result<TaskHandle<()>, Rejected<J>> {
+        self.send::<J, WithHandle<(), true>>(job, context)
+    }
+
+    #[inline(always)]
+    fn send<J: Job, R: Reply<J::Output>>(
+        mut self,
+        job: J,
+        context: Option<SubmitContext>,
+    ) -> Result<R::Kept, Rejected<J>> {
+        let submission = Submission::new(self.handle, Options::LAYER);
         match context.filter(|_| Observer::CAN_EXIST) {
-            None => submission.execute::<J, NoHandle>(job, None, &mut self.grant),
+            None => submission.execute::<J, R>(job, &mut self.grant),
             Some(context) => submission
-                .execute::<_, NoHandle>(Observed { job, context }, None, &mut self.grant)
+                .execute::<_, R>(Observed { job, context }, &mut self.grant)
                 .map_err(|rejected| rejected.map(Observed::into_job)),
         }
     }
@@ -138,6 +189,12 @@ impl Reservation<'_> {
     /// Submits a user's job, as `PoolHandle::submit` does once it has a permit.
     #[inline]
     pub(crate) fn submit<J: Job>(mut self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        Submission::new(self.handle).execute::<J, TaskHandle<_>>(job, None, &mut self.grant)
+        Submission::new(self.handle, Options::PLAIN)
+            .execute::<J, WithHandle<_>>(job, &mut self.grant)
     }
+}
+
+/// The pool whose worker, or stand-in, the current thread is.
+pub(crate) fn pool_of_this_thread() -> Option<PoolId> {
+    Worker::current().map(|worker| worker.pool().id)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::admission::{Admission, PoolView};
 use super::config::{Config, Growth, LiveConfig, Settings};
-use super::ctl::Snapshot;
+use super::ctl::{RunState, Snapshot};
 use super::recycler::BoxRecycler;
 use super::tombstones::Tombstones;
 use super::worker_set::{PoolId, WorkerRecord, WorkerSet};
@@ -44,6 +44,16 @@ impl Pool {
         ctl.workers() + if is_threads_first { 0 } else { self.admission.capacity() }
     }
 
+    /// Whether some task has to wait until a worker has finished another.
+    #[inline]
+    pub(super) fn has_more_tasks_than_workers(&self) -> bool {
+        self.admission.holds_more_than(self.workers.ctl().running())
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.workers.ctl().has_reached(RunState::Stop)
+    }
+
     /// Applies the wake rule. Must follow a `SeqCst` fence.
     #[inline]
     pub(super) fn wake_workers(&self) {
@@ -65,10 +75,11 @@ impl Pool {
         (unfinished, completed + self.reporter.total(Counted::CompletedInline))
     }
 
-    /// Ends the record of a worker that has left the count, or whose thread never started.
+    /// Ends the record of a thread that is about to exit, or that never started.
     pub(super) fn remove_worker(&self, record: &WorkerRecord) {
         let earlier_threads = self.workers.remove(record);
         self.admission.fence_and_signal_if_idle();
+        self.workers.signal_settled();
         self.terminate_if_done();
         earlier_threads.join();
     }
@@ -77,7 +88,7 @@ impl Pool {
     pub(super) fn terminate_if_done(&self) {
         self.workers.terminate_if_done(|| {
             if let Some(on_terminated) = &self.settings.hooks.on_terminated {
-                self.id.call_back(|| self.reporter.guard(&**on_terminated));
+                self.id.call_back(|| self.reporter.guard(&***on_terminated));
             }
         });
     }
@@ -92,10 +103,6 @@ impl PoolView for Pool {
     #[inline]
     fn reap_tombstones(&self) -> bool {
         self.tombstones.reap_at_head(&self.queue, &self.admission)
-    }
-
-    fn needs_this_thread(&self) -> bool {
-        self.id.needs_this_thread()
     }
 
     fn spinner(&self) -> Spinner {

@@ -17,7 +17,7 @@ use super::admission::Admission;
 use super::worker_set::WorkerSet;
 use crate::queue::TaskQueue;
 use crate::sync::{AtomicU64, Mutex, lock, scaled};
-use crate::task::{Location, Promise, RawTask, Tombstone, Withdrawal};
+use crate::task::{Exit, Location, Promise, RawTask, Tombstone, Withdrawal};
 
 /// Fewer tombstones than this are left alone, unless the capacity is smaller still.
 const WORTH_COMPACTING: usize = scaled(128, 1);
@@ -34,26 +34,26 @@ impl Tombstones {
         Self { count: AtomicU64::new(0).into(), compaction: Mutex::new(()) }
     }
 
-    /// Turns the entry at `location` into a tombstone, if `claim` wins its task. Returns whether it
-    /// won.
+    /// Turns the entry at `location` into a tombstone, if `try_claim` wins its task. Returns
+    /// whether it won.
     pub(super) fn create(
         &self,
-        location: Location,
+        location: &Location,
         purpose: Withdrawal,
-        claim: &mut dyn FnMut(Tombstone) -> bool,
+        try_claim: &mut dyn FnMut(Tombstone) -> bool,
         queue: &TaskQueue,
         admission: &Admission,
     ) -> bool {
         // It is counted first, since a worker may reap it as soon as the task is claimed.
         let others = self.count.fetch_add(1, Relaxed) as usize;
-        let returns_permit = purpose == Withdrawal::Join || others < admission.capacity();
-        if !claim(if returns_permit { Tombstone::PermitReturned } else { Tombstone::HoldsPermit }) {
+        let keeps_permit = purpose == Withdrawal::Drop && others >= admission.capacity();
+        if !try_claim(if keeps_permit { Tombstone::HoldsPermit } else { Tombstone::NoPermit }) {
             self.count.fetch_sub(1, Relaxed);
             return false;
         }
-        queue.mark_tombstone(location);
+        queue.mark_tombstone(*location);
         self.reap_at_head(queue, admission);
-        if returns_permit {
+        if !keeps_permit && purpose != Withdrawal::StandIn {
             admission.release();
         }
         true
@@ -64,15 +64,20 @@ impl Tombstones {
         if kind != Tombstone::Uncounted {
             self.count.fetch_sub(1, Relaxed);
         }
-        if kind != Tombstone::PermitReturned {
+        if kind != Tombstone::NoPermit {
             admission.release();
         }
     }
 
     /// Deals with an entry that was popped, but not to be run. A tombstone is reaped. A live task
     /// comes back without its permit, and its handle no longer looks for it in this pool.
-    pub(super) fn take_out(&self, task: RawTask, admission: &Admission) -> Option<RawTask> {
-        let kind = task.promise().and_then(Promise::leave_pool);
+    pub(super) fn take_out(
+        &self,
+        task: RawTask,
+        exit: Exit,
+        admission: &Admission,
+    ) -> Option<RawTask> {
+        let kind = task.promise().and_then(|promise| promise.leave_pool(exit));
         match kind {
             Some(kind) => self.reap(kind, admission),
             None => admission.release(),
@@ -90,7 +95,7 @@ impl Tombstones {
     fn pop_and_reap(&self, queue: &TaskQueue, admission: &Admission) -> bool {
         let mut found = false;
         while let Some(tombstone) = queue.pop_tombstone() {
-            let live = self.take_out(tombstone, admission);
+            let live = self.take_out(tombstone, Exit::Dropped, admission);
             debug_assert!(live.is_none());
             found = true;
         }
@@ -100,8 +105,8 @@ impl Tombstones {
     /// Reaps the tombstones behind live tasks too, if they outnumber those. Returns whether it
     /// compacted the queue, after which the caller must fence and apply the wake rule.
     ///
-    /// Only a worker may call this. A compaction has one task out of the queue at a time, which a
-    /// pop can overtake, and a pool with one worker must keep its exact order.
+    /// Only a worker, or its stand-in, may call this. A compaction has one task out of the queue at
+    /// a time, which a pop can overtake, and a pool with one worker must keep its exact order.
     pub(super) fn compact_if_needed(
         &self,
         queue: &TaskQueue,

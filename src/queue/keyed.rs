@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sync::{AtomicU64, Mutex, lock};
 use crate::task::{Key, Location, Offer, RawTask};
-use crate::unwind::swallow;
 
 /// The user's key, and a serial number that keeps tasks with equal keys in order of arrival.
 type SortKey = (Key, u64);
@@ -89,7 +88,7 @@ impl Keyed {
         self.len.fetch_sub(1, Relaxed);
         drop(tasks);
         // The key's destructor is user code, so it runs outside the lock and may panic.
-        swallow(|| drop(key));
+        drop(key);
         Some(task)
     }
 

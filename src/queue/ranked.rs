@@ -186,7 +186,7 @@ impl TaskQueue {
             Location::Keyed { serial } => {
                 self.keyed().map_or((), |keyed| keyed.mark_tombstone(serial))
             }
-            Location::Unlisted | Location::Timer { .. } => {}
+            Location::Unlisted | Location::NoEntry | Location::Timer { .. } => {}
         }
     }
 

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::heap::TimerId;
 use super::timers::{Series, Timer, TimerState, Timers};
 use crate::observe::SubmitContext;
-use crate::sync::{Mutex, MutexGuard, lock};
-use crate::task::{Job, Observed, RawTask};
+use crate::sync::{Counter, Mutex, MutexGuard, lock};
+use crate::task::{Job, Observed, RawTask, announce_stop, with_stop_signal};
 use crate::unwind::catch;
 use crate::wait::Moment;
 
@@ -35,6 +36,8 @@ pub(super) struct Periodic {
     timers: Arc<Timers>,
     context: Option<SubmitContext>,
     cadence: Cadence,
+    /// A copy of `Progress::ended`, which `should_stop` can read without a lock.
+    has_ended: Counter,
     /// Locked before the scheduler's state, if both are.
     progress: Mutex<Progress>,
 }
@@ -52,6 +55,7 @@ impl Periodic {
         let periodic = Arc::new(Self {
             timers: timers.clone(),
             cadence,
+            has_ended: Counter::new(0),
             context: timers.reporter().submit_context(),
             progress: Mutex::new(progress),
         });
@@ -130,6 +134,8 @@ impl Series for Periodic {
         let was_live = !std::mem::replace(&mut progress.ended, true);
         let (job, id) = (progress.job.take(), progress.id.take());
         drop(progress);
+        self.has_ended.store(1, Relaxed);
+        announce_stop();
         if let Some(id) = id {
             self.timers.unset(id);
             self.timers.state().pending -= 1;
@@ -150,7 +156,10 @@ impl Job for Run {
 
     fn run(mut self) {
         self.job = self.periodic.begin_run();
-        let ended = catch(|| self.job.as_mut().map_or((), |job| job()));
+        let Self { periodic, job } = &mut self;
+        let should_stop = || periodic.has_ended.load(Relaxed) != 0 || periodic.timers.is_stopped();
+        let ended =
+            with_stop_signal(&should_stop, || catch(|| job.as_mut().map_or((), |job| job())));
         drop(self);
         // The pool counts and reports it, as it would any task's.
         ended.unwrap_or_else(|payload| resume_unwind(payload));
@@ -169,7 +178,8 @@ impl Drop for Run {
 pub struct PeriodicHandle(Arc<Periodic>);
 
 impl PeriodicHandle {
-    /// Prevents all further runs, and drops the job: at once, or at the end of a run in progress.
+    /// Prevents all further runs, and drops the job: at once, or at the end of a run in progress,
+    /// for which [`should_stop`](crate::should_stop) turns true.
     /// Returns false if the job had already ended.
     pub fn cancel(&self) -> bool {
         self.0.end()

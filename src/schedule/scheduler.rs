@@ -13,7 +13,7 @@ use crate::pool::{
     BuildError, PoolHandle, RejectReason, Rejected, RunState, SubmitError, ThreadPool,
 };
 use crate::sync::{Instant, MutexGuard, lock, thread};
-use crate::task::{Job, Location, Observed, RawTask, Task, TaskHandle};
+use crate::task::{Host, Job, Location, Observed, RawTask, Task, TaskHandle};
 use crate::wait::{Deadline, Moment};
 
 const MOST_PENDING: usize = u32::MAX as usize;
@@ -193,13 +193,19 @@ impl Scheduler {
 
     /// Refuses new timers, ends the periodic jobs, and returns the other tasks that have not gone
     /// to the pool, soonest first. A pool of its own is [stopped](PoolHandle::shutdown_now) too,
-    /// and that pool's tasks come before them.
+    /// and that pool's tasks come before them. [`should_stop`](crate::should_stop) turns true in
+    /// the periodic jobs that are running.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Task> {
+        self.0.stop_runs();
         let timed =
             self.0.close(|_| None).into_iter().map(|task| Task::released(task, self.0.clone()));
         let queued = self.0.owns_pool.then(|| self.0.pool.shutdown_now());
-        queued.into_iter().flatten().chain(timed.flatten()).collect()
+        queued
+            .into_iter()
+            .flatten()
+            .chain(timed.flatten().inspect(Task::announce_departure))
+            .collect()
     }
 
     /// Blocks until the scheduler has been shut down, its last task has gone to the pool, and its
@@ -208,6 +214,7 @@ impl Scheduler {
     #[doc(alias = "awaitTermination")]
     pub fn wait_terminated(&self, limit: Duration) -> bool {
         let (timers, end) = (&*self.0, Moment::after(limit));
+        let _waiting = timers.executor().note_foreign_wait();
         let has_ended = || timers.ended.load(Relaxed) != 0;
         if timers.is_on_own_thread()
             || timers.pool.layer_api().needs_this_thread()
@@ -236,8 +243,10 @@ impl Scheduler {
             Err(reason) => return Err(Rejected::new(job, self.refusal(reason))),
         };
         let (mut handle, promise) = match context {
-            Some(context) => TaskHandle::new(Observed { job, context }, Some(due), self.0.clone()),
-            None => TaskHandle::new(job, Some(due), self.0.clone()),
+            Some(context) => {
+                TaskHandle::new(Observed { job, context }, Some(due), self.0.clone(), false)
+            }
+            None => TaskHandle::new(job, Some(due), self.0.clone(), false),
         };
         let TimerId { slot, serial } = self.0.set(state, due, Timer::Once(RawTask::new(promise)));
         handle.set_location(Some(Location::Timer { slot, serial }));

@@ -9,7 +9,7 @@ use std::{io, ptr};
 use super::timers::{Timer, Timers};
 use crate::cpu::minimize_timer_slack;
 use crate::pool::{RejectReason, Reservation};
-use crate::sync::{lock, thread, thread_local};
+use crate::sync::{lock, thread_local};
 use crate::task::{self, RawTask, Task, TaskError};
 use crate::wait::{Deadline, Moment, Stopwatch};
 
@@ -32,9 +32,9 @@ enum Step {
 
 impl Timers {
     pub(super) fn start_thread(self: &Arc<Self>) -> io::Result<()> {
-        let (timers, name) = (self.clone(), format!("{}-timer", self.pool.name()));
+        let timers = self.clone();
         *lock(&self.thread) =
-            Some(thread::Builder::new().name(name).spawn(move || timers.keep_time())?);
+            Some(self.pool.layer_api().spawn_thread("timer", move || timers.keep_time())?);
         Ok(())
     }
 
@@ -44,16 +44,16 @@ impl Timers {
 
     fn keep_time(self: &Arc<Self>) {
         TIMERS_OF_THIS_THREAD.with(|timers| timers.set(&**self));
-        self.pool.layer_api().move_background_thread();
         minimize_timer_slack();
         // The next tick of a periodic job whose run is still under way. If this thread plans to
         // wake for it anyway, the worker that sets that timer need not wake it.
         let mut expected = Moment::NEVER;
         let mut wake_time = LONGEST_WAKE / 4;
+        let has_due_timer = || self.state().heap.first_due().is_some_and(Moment::has_come);
         loop {
             match self.next_step(&mut expected) {
                 // The timer stays in the heap meanwhile, within reach of a cancel or a shutdown.
-                Step::HandOver => match self.pool.layer_api().reserve(RETRY) {
+                Step::HandOver => match self.pool.layer_api().reserve_while(RETRY, has_due_timer) {
                     Ok(reservation) => self.hand_over(reservation, &mut expected),
                     Err(RejectReason::Full) => {}
                     Err(_) => self.close_and_cancel(|_| None),

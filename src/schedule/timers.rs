@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::heap::{Heap, TimerId};
 use crate::pool::PoolHandle;
 use crate::sync::thread::JoinHandle;
-use crate::sync::{AtomicU32, Mutex, MutexGuard, lock};
+use crate::sync::{AtomicU32, Counter, Mutex, MutexGuard, lock};
 use crate::task::{
     self, Executor, Host, Location, RawTask, Reporter, TaskError, Tombstone, Withdrawal,
 };
@@ -58,6 +58,8 @@ pub(super) struct Timers {
     /// Set when the last timer has been handed over.
     pub(super) ended: AtomicU32,
     pub(super) end_waiters: WaitList,
+    /// Set by `shutdown_now`.
+    stopped: Counter,
 }
 
 impl Timers {
@@ -82,6 +84,7 @@ impl Timers {
             thread: Mutex::new(None),
             ended: AtomicU32::new(0),
             end_waiters: WaitList::new(),
+            stopped: Counter::new(0),
         }
     }
 
@@ -95,6 +98,16 @@ impl Timers {
             ("timers_missed_ticks_total", "Ticks that were skipped.", state.missed as f64),
         ];
         crate::observe::Sample { life, readings }
+    }
+
+    /// Makes `should_stop` true in the periodic jobs that are running.
+    pub(super) fn stop_runs(&self) {
+        self.stopped.store(1, Relaxed);
+        task::announce_stop();
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed) != 0
     }
 
     pub(super) fn reporter(&self) -> &Reporter {
@@ -181,7 +194,7 @@ impl Timers {
     }
 }
 
-/// A timer's task waits in the heap, and then in the pool.
+/// A timer's task waits in the heap, until it is forwarded to the pool.
 impl Host for Timers {
     fn executor(&self) -> &dyn Executor {
         self.pool.layer_api().host().executor()
@@ -189,16 +202,17 @@ impl Host for Timers {
 
     fn withdraw(
         &self,
-        location: Location,
+        location: &Location,
         purpose: Withdrawal,
-        claim: &mut dyn FnMut(Tombstone) -> bool,
+        try_claim: &mut dyn FnMut(Tombstone) -> bool,
     ) {
-        let Location::Timer { slot, serial } = location else {
-            return self.pool.layer_api().host().withdraw(location, purpose, claim);
-        };
         // If the timer thread has just taken the task from the heap, it will queue a tombstone.
-        if claim(Tombstone::Uncounted) {
-            self.unset(TimerId { slot, serial });
-        }
+        self.pool.layer_api().host().withdraw(&Location::NoEntry, purpose, &mut |tombstone| {
+            let has_won = try_claim(tombstone);
+            if has_won && let Location::Timer { slot, serial } = *location {
+                self.unset(TimerId { slot, serial });
+            }
+            has_won
+        });
     }
 }

@@ -5,8 +5,12 @@
 //! from the others when its own is empty. The pool's queue never holds a scoped task, only the
 //! tasks that make workers into helpers, so a scope ends whatever the state of the pool.
 //!
-//! Tasks are not counted. A helper counts itself as *busy* from before it steals until its own
-//! deque is empty. So when the owner's deque is empty and no helper is busy, no task is left.
+//! Tasks are not counted. A helper counts itself as *busy* from before it steals until it has
+//! stopped running tasks. So when every deque is empty and no helper is busy, no task is left.
+//!
+//! A helper gives way to the pool's other tasks: if one of those is waiting, the helper leaves its
+//! deque to the others, and goes to the back of the pool's queue. At the end the owner takes back
+//! the helper tasks that have not started, and waits for the others, so that none holds a permit.
 //!
 //! A participant that looks for a task counts itself as *searching*. A spawn pushes, fences, and
 //! calls for help if nobody is searching. One that stops searching fences, and looks once more. So

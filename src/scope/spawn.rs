@@ -82,7 +82,8 @@ impl PoolHandle {
     ///
     /// This thread runs them too, and no others, while idle workers steal from it. So a scope ends
     /// even if the pool is full, or shut down. To the pool's hooks and counters, each worker's
-    /// whole stay is one task.
+    /// whole stay is one task. A worker leaves between two of the scope's tasks if another task is
+    /// waiting in the pool's queue, and queues up to come back if there is room.
     ///
     /// # Panics
     ///

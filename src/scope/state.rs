@@ -10,6 +10,9 @@ use crate::sync::deque::{Stealer, Worker as Deque};
 use crate::sync::{AtomicU64, Mutex, fence, fence_after_rmw, lock};
 use crate::wait::{Deadline, WakerCell};
 
+const BUSY: u64 = 1;
+const ARRIVAL: u64 = 1 << 24;
+
 /// A deque, which one participant at a time may borrow. Anyone may steal from it.
 struct DequeSlot<T> {
     stealer: Stealer<T>,
@@ -29,7 +32,8 @@ pub(super) struct ScopeState<T> {
     deques: DequeSlot<T>,
     /// Includes helpers that have been called for, and have not arrived yet.
     searching: AtomicU64,
-    busy_helpers: AtomicU64,
+    /// `| times that a helper has turned busy: 40 | helpers that are busy: 24 |`
+    helpers: AtomicU64,
     owner_asleep: AtomicU64,
     ended: AtomicU64,
     owner: WakerCell,
@@ -40,7 +44,7 @@ impl<T> ScopeState<T> {
         Self {
             deques: DequeSlot::new(),
             searching: AtomicU64::new(0),
-            busy_helpers: AtomicU64::new(0),
+            helpers: AtomicU64::new(0),
             owner_asleep: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             owner: WakerCell::new(),
@@ -88,20 +92,37 @@ impl<T> ScopeState<T> {
     }
 
     /// Counts a helper as busy while it steals and runs tasks.
-    pub(super) fn while_busy(&self, work: impl FnOnce()) {
-        self.busy_helpers.fetch_add(1, Relaxed);
-        // Pairs with the fence in `Participant::run_own_tasks`.
+    pub(super) fn while_busy<R>(&self, work: impl FnOnce() -> R) -> R {
+        self.helpers.fetch_add(BUSY + ARRIVAL, Relaxed);
+        // Pairs with the fence in `is_done`.
         fence(Release);
-        work();
-        // Release: pairs with `has_busy_helper`.
-        if self.busy_helpers.fetch_sub(1, Release) == 1 {
+        let result = work();
+        // Release: pairs with `is_done`.
+        if self.helpers.fetch_sub(BUSY, Release) % ARRIVAL == BUSY {
             self.owner.wake();
         }
+        result
     }
 
-    pub(super) fn has_busy_helper(&self) -> bool {
-        // Acquire: pairs with `while_busy`, for everything that the tasks did.
-        self.busy_helpers.load(Acquire) != 0
+    fn has_busy_helper(&self) -> bool {
+        !self.helpers.load(Relaxed).is_multiple_of(ARRIVAL)
+    }
+
+    /// Whether the owner has nothing to wait for: it can steal a task, or no helper is busy.
+    pub(super) fn owner_can_go_on(&self) -> bool {
+        self.has_tasks() || !self.has_busy_helper()
+    }
+
+    /// For the owner, between its tasks: whether every task has ended.
+    pub(super) fn is_done(&self) -> bool {
+        // Acquire: pairs with `while_busy`, for all that the tasks did, and for any that were left.
+        let before = self.helpers.load(Acquire);
+        before.is_multiple_of(ARRIVAL) && !self.has_tasks() && {
+            // Pairs with the fence in `while_busy`: if a deque is empty because a helper has just
+            // stolen from it, we see that helper's arrival.
+            fence(Acquire);
+            self.helpers.load(Relaxed) == before
+        }
     }
 
     /// For the owner, as a searcher: sleeps until there may be a task, or no helper is busy.
@@ -109,7 +130,7 @@ impl<T> ScopeState<T> {
         self.owner_asleep.swap(1, Relaxed);
         self.stop_searching();
         let is_called = || self.owner_asleep.load(Relaxed) == 0;
-        let must_wake = || is_called() || self.has_tasks() || !self.has_busy_helper();
+        let must_wake = || is_called() || self.owner_can_go_on();
         self.owner.block_until(Deadline::Never, must_wake);
         self.owner_asleep.swap(0, Relaxed);
         self.start_searching();

@@ -1,40 +1,8 @@
 //! How a task that is not cancelled ends: it runs, or it is abandoned. Neither ever unwinds.
 
 use super::cell::Interest;
-use super::{Claim, Counted, EmptyBox, Panic, RawTask, Reporter, TaskError, Tombstone};
+use super::{Claim, Counted, Ending, Panic, RawTask, Reporter, Runner, TaskError, Tombstone};
 use crate::unwind::{Payload, catch};
-
-/// What a thread does around a task that it runs. A worker calls hooks and gives back a permit.
-pub(crate) trait Runner {
-    fn reporter(&self) -> &Reporter;
-
-    fn before_task(&self) {}
-
-    fn after_task(&self, _panic: Option<&Panic>) {}
-
-    /// Takes the box that a large job has been moved out of.
-    fn recycle(&self, _empty: EmptyBox) {}
-
-    /// The task's outcome is decided and counted, but its handle does not know it yet.
-    fn task_ended(&self, _ending: Ending) {}
-}
-
-/// A thread that is not acting as a worker does nothing around a task.
-impl Runner for Reporter {
-    fn reporter(&self) -> &Reporter {
-        self
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ending {
-    /// A task without a handle ran to its end.
-    Completed,
-    /// A task with a handle ran to its end. Next the handle is woken, which may run user code.
-    CompletedWithHandle,
-    /// The task panicked, or was cancelled while it ran.
-    Failed,
-}
 
 /// Runs a task, unless its handle has claimed it, in which case it is only a tombstone.
 ///
@@ -58,14 +26,17 @@ pub(crate) fn run(task: &mut RawTask, runner: &impl Runner) -> Result<(), Tombst
 
 /// Runs a task that has a handle. The handle learns the outcome last, so that a thread which has
 /// joined a task finds that task's permit free.
-pub(crate) fn run_claimed(mut claim: Claim<'_>, runner: &impl Runner) {
+pub(super) fn run_claimed(mut claim: Claim<'_>, runner: &(impl Runner + ?Sized)) {
     let panic = between_hooks(runner, || claim.run());
     runner.task_ended(settle(&mut claim, panic.map(TaskError::Panicked), runner.reporter()));
     publish(claim, runner.reporter());
 }
 
 #[inline(always)]
-fn between_hooks(runner: &impl Runner, job: impl FnOnce() -> Result<(), Payload>) -> Option<Panic> {
+fn between_hooks(
+    runner: &(impl Runner + ?Sized),
+    job: impl FnOnce() -> Result<(), Payload>,
+) -> Option<Panic> {
     runner.before_task();
     let panic = job().err().map(|payload| runner.reporter().caught(payload));
     runner.after_task(panic.as_ref());
@@ -106,7 +77,7 @@ fn settle(claim: &mut Claim<'_>, error: Option<TaskError>, reporter: &Reporter) 
     let interest = claim.settle(error);
     // A cancel has counted the task already.
     let is_cancelled = interest == Interest::Cancelled;
-    if let Some(failure) = failure.filter(|_| !is_cancelled) {
+    if let Some(failure) = failure.filter(|_| !is_cancelled && !claim.is_internal()) {
         reporter.count(failure);
     }
     if interest != Interest::Wanted {

@@ -5,7 +5,7 @@
 //!
 //! - From `execute`, the `RawTask` holds the job itself.
 //! - From `submit`, the job lies in a heap `cell`. The `RawTask` holds one end of it, the
-//!   [`Promise`], and the [`TaskHandle`] holds the other, the [`Receiver`]. A worker, a cancel and
+//!   [`Promise`], and the [`TaskHandle`] holds the other, the `Receiver`. A worker, a cancel and
 //!   a join may all want the job, so they race for the cell's one [`Claim`].
 //!
 //! Whoever owns a `RawTask` or a `Claim` must end it with a function of `end`. Those catch every
@@ -25,13 +25,17 @@ mod offer;
 mod rank;
 mod raw;
 mod reporter;
+mod stop;
 mod unpooled;
 
-pub(crate) use cell::{Claim, Promise, Receiver, Tombstone, Tracker, current_is_cancelled};
-pub(crate) use end::{Ending, Runner, abandon, run, run_claimed};
+pub(crate) use cell::{Claim, Exit, Forwarder, Promise};
+pub(crate) use end::{abandon, run};
 pub use error::{Panic, TaskError};
 pub use handle::TaskHandle;
-pub(crate) use host::{Executor, Host, Withdrawal};
+pub(crate) use handle::Wait;
+pub(crate) use host::{
+    Awaited, Ending, Executor, Host, Role, Runner, StopCallback, Tombstone, WaitGuard, Withdrawal,
+};
 pub use job::Job;
 pub(crate) use observed::Observed;
 pub(crate) use offer::{Location, Offer};
@@ -39,4 +43,5 @@ pub(crate) use rank::{Key, Rank};
 pub use raw::is_stored_inline;
 pub(crate) use raw::{EmptyBox, RawTask, Storage, VTable};
 pub(crate) use reporter::{Counted, PanicHook, Reporter};
+pub(crate) use stop::{StopChain, announce_stop, is_stop_requested, with_stop_signal};
 pub use unpooled::Task;

@@ -9,6 +9,8 @@ const TAKEN: &str = "an offer is taken once";
 pub(crate) enum Location {
     /// In the pool, but at no known position: for example, it is a new worker's first task.
     Unlisted,
+    /// On its way to a worker, but without a queue entry or a permit of its own.
+    NoEntry,
     Lane {
         level: u8,
         is_single_producer: bool,

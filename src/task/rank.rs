@@ -1,10 +1,10 @@
 //! How urgent a task is.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use crate::unwind::swallow;
+use crate::unwind::{QuietDrop, swallow};
 
 #[derive(Default)]
 pub(crate) struct Rank {
@@ -18,11 +18,11 @@ trait AnyKey: Any + Send + Sync {
     fn compare(&self, other: &dyn Any) -> Ordering;
 }
 
-impl<K: Ord + Any + Send + Sync> AnyKey for K {
+impl<K: Ord + Any + Send + Sync> AnyKey for QuietDrop<K> {
     fn compare(&self, other: &dyn Any) -> Ordering {
-        match other.downcast_ref() {
-            Some(other) => self.cmp(other),
-            None => self.type_id().cmp(&other.type_id()),
+        match other.downcast_ref::<Self>() {
+            Some(other) => K::cmp(self, other),
+            None => TypeId::of::<Self>().cmp(&other.type_id()),
         }
     }
 }
@@ -33,7 +33,7 @@ pub(crate) struct Key(Arc<dyn AnyKey>);
 
 impl Key {
     pub(crate) fn new(key: impl Ord + Send + Sync + 'static) -> Self {
-        Self(Arc::new(key))
+        Self(Arc::new(QuietDrop::new(key)))
     }
 }
 

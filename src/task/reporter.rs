@@ -7,9 +7,9 @@ use smol_str::SmolStr;
 
 use super::{Panic, TaskError};
 use crate::observe::{Event, EventCount, LoggedPanic, Observer, SubmitContext};
-use crate::unwind::{Payload, catch, message_of, swallow};
+use crate::unwind::{Payload, QuietDrop, catch, message_of, swallow};
 
-pub(crate) type PanicHook = Arc<dyn Fn(Panic) + Send + Sync>;
+pub(crate) type PanicHook = QuietDrop<Arc<dyn Fn(Panic) + Send + Sync>>;
 
 /// A way in which a task can end, other than the usual one: a worker takes it and completes it.
 /// That one is counted with the permits, by each worker on its own.
@@ -36,8 +36,7 @@ impl From<&TaskError> for Counted {
     }
 }
 
-/// Each pool has one. Except in `submit_context` and `watch`, it catches the panics of the user
-/// code that it calls.
+/// Each pool has one. Except in `watch`, it catches the panics of the user code that it calls.
 pub(crate) struct Reporter {
     /// Each refusal has a copy, which for a short name costs no reference count.
     pool_name: SmolStr,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::end::{self, abandon, abandon_claimed};
-use super::{Executor, Host, Job, Observed, Promise, RawTask, Reporter, TaskError, Tracker};
+use super::{Exit, Forwarder, Host, Job, Observed, Promise, RawTask, Reporter, TaskError};
 use crate::wait::Moment;
 
 /// A task that a pool gave up: to a [custom policy](crate::WhenFull::custom), or in
@@ -13,7 +13,8 @@ use crate::wait::Moment;
 ///
 /// [Run](Self::run) it, pass it to a pool's `execute`, or [recover the job](Self::downcast) in it.
 /// If it has a [`TaskHandle`](crate::TaskHandle), that gets the outcome wherever the task runs, and
-/// [`Discarded`](crate::TaskError::Discarded) if the task is dropped.
+/// [`Discarded`](crate::TaskError::Discarded) if the task is dropped. A pool that accepts the task
+/// becomes its pool, for a join and a cancel too.
 pub struct Task {
     /// `None` only while the task is being taken apart.
     raw: Option<RawTask>,
@@ -27,7 +28,10 @@ impl Task {
 
     /// Like `new`, for a task that leaves a scheduler. `None` if its handle has claimed it.
     pub(crate) fn released(raw: RawTask, origin: Arc<dyn Host>) -> Option<Self> {
-        raw.promise().and_then(Promise::leave_pool).is_none().then(|| Self::new(raw, origin))
+        raw.promise()
+            .and_then(|promise| promise.leave_pool(Exit::Returned))
+            .is_none()
+            .then(|| Self::new(raw, origin))
     }
 
     /// Erases a job's type. A `Task` is unwrapped, so that it keeps its identity and its own expiry
@@ -42,11 +46,15 @@ impl Task {
         TypeId::of::<J>() == TypeId::of::<Self>()
     }
 
-    /// If `job` is a task whose handle belongs to `pool`, returns a way to tell that handle.
+    /// If `job` is a task with a handle, returns a way to tell that handle where the task goes.
     #[inline]
-    pub(crate) fn tracker_for<J: Job>(job: &J, pool: &impl Executor) -> Option<Tracker> {
-        let promise = (job as &dyn Any).downcast_ref::<Self>()?.promise()?;
-        promise.is_from(pool.id()).then(|| promise.tracker())
+    pub(crate) fn forwarder_for<J: Job>(job: &J) -> Option<Forwarder> {
+        Some((job as &dyn Any).downcast_ref::<Self>()?.promise()?.forwarder())
+    }
+
+    /// Wakes a thread that waits for this task, which `shutdown_now` has just taken from its pool.
+    pub(crate) fn announce_departure(&self) {
+        self.promise().inspect(|promise| promise.announce_departure());
     }
 
     /// Undoes `erase`, for a task that a pool hands back.

@@ -75,7 +75,7 @@ impl WakerCell {
     /// Drops the registered waiter, so that an async task that no longer waits can be freed, and
     /// the destructor of its `Waker` does not run on a worker.
     pub(crate) fn clear(&self) {
-        swallow(|| _ = self.register(None));
+        self.register(None);
     }
 
     /// Wakes the registered waiter, if there is one, and unregisters it.
@@ -107,7 +107,9 @@ impl WakerCell {
         let previous = self.waiter.with_mut(|slot| unsafe { slot.replace(waiter) });
         // Release: pairs with the Acquire by which the next owner gets `waiter`.
         let undisturbed = self.state.swap(FREE, Release) == REGISTERING;
-        drop(previous);
+        if let Some(Waiter::Task(waker)) = previous {
+            swallow(|| drop(waker));
+        }
         undisturbed
     }
 }

@@ -144,7 +144,7 @@ fn a_worker_runs_the_task_that_it_joins_and_no_other() {
 }
 
 #[test]
-fn timed_joins_and_awaits_run_inline_too() {
+fn timed_joins_and_awaits_finish_on_the_only_worker_too() {
     let pool = ThreadPool::single().unwrap();
     let handle = pool.handle();
     let parent = pool.submit(move || {

@@ -7,17 +7,26 @@ mod admission;
 mod async_submit;
 mod building;
 mod bulk;
+mod common;
+mod cycles;
 mod expiry;
+mod forwarding;
 mod handles;
 mod hooks;
+mod idle;
+#[cfg(target_os = "linux")]
+mod inheritance;
 mod jdk_traces;
 #[cfg(target_os = "linux")]
 mod linux;
+mod nested;
 mod policies;
 mod priorities;
 mod properties;
 mod reconfiguring;
 mod scopes;
 mod shutdown;
+mod stand_ins;
+mod stop;
 mod threads;
 mod timers;

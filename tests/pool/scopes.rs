@@ -6,9 +6,12 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use ctlpool::{Scope, ThreadPool, WhenFull};
+use ctlpool::{Builder, Idle, Queue, Scope, ThreadPool, WhenFull};
 
-use crate::support::{Gate, Ledger, Log, error_that_panics_on_drop, fail, held_worker, sized};
+use crate::common::{NEVER, assert_room, outcome};
+use crate::support::{
+    Gate, Ledger, Log, error_that_panics_on_drop, eventually, fail, held_worker, sized,
+};
 
 fn quicksort<'env>(scope: &Scope<'env>, numbers: &'env mut [u32]) {
     if numbers.len() > 1 {
@@ -164,7 +167,7 @@ fn a_panic_while_a_helper_is_called_for_does_not_end_the_scope_early() {
             gate.await_arrivals(1);
             if on_helper {
                 gate.open();
-                crate::support::eventually("the helper calls for help", || panics.len() > 0);
+                eventually("the helper calls for help", || panics.len() > 0);
             } else {
                 // The owner pops this one last, so the helper is in its task until then.
                 scope.spawn(|_| gate.open());
@@ -175,4 +178,80 @@ fn a_panic_while_a_helper_is_called_for_does_not_end_the_scope_early() {
         assert_eq!(panics.messages()[0], "the error's destructor");
         pool.detach().shutdown();
     }
+}
+
+#[test]
+fn a_finished_scope_holds_no_room() {
+    for (threads, capacity) in [(1, 0), (2, 0), (2, 1), (3, 4)] {
+        let pool = sized(threads, threads, capacity).prestart(true).build().unwrap();
+        for tasks in (1..=4).cycle().take(100) {
+            pool.scope(|scope| (0..tasks).for_each(|_| scope.spawn(|scope| scope.spawn(|_| ()))));
+            assert_room(&pool, threads + capacity);
+        }
+    }
+}
+
+#[test]
+fn shutdown_now_returns_no_helper_during_a_scope_or_after_it() {
+    for is_during in [true, false] {
+        // This worker does not look at the queue, so the helper stays there.
+        let builder = Builder::single().idle(Idle::Poll(NEVER));
+        let (pool, ledger) = (builder.prestart(true).build().unwrap(), Ledger::new());
+        pool.scope(|scope| {
+            scope.spawn(|_| ledger.task()());
+            assert!(!is_during || pool.shutdown_now().is_empty());
+        });
+        assert!(pool.shutdown_now().is_empty());
+        ledger.assert_settled(1);
+        assert_eq!((pool.stats().cancelled, pool.stats().discarded), (0, 0));
+    }
+}
+
+#[test]
+fn a_helper_gives_way_between_its_tasks_and_comes_back() {
+    for queue in [Queue::bounded(8), Queue::priority(2, 8), Queue::keyed(8), Queue::unbounded()] {
+        let (pool, log) = (Builder::single().queue(queue).build().unwrap(), Log::new());
+        // The owner stays in the body, so every task is the helper's to run.
+        pool.scope(|scope| {
+            let gate = Gate::new();
+            for _ in 0..10 {
+                let (hold, note) = (gate.task(), log.task("scoped"));
+                scope.spawn(move |_| (hold(), note()).1);
+            }
+            gate.await_arrivals(1);
+            let other = pool.submit(log.task("other")).unwrap();
+            gate.open();
+            outcome(other).unwrap();
+            eventually("the helper has come back for the rest", || log.len() == 11);
+        });
+        assert_eq!(log.take().iter().position(|&event| event == "other"), Some(1));
+    }
+}
+
+#[test]
+fn a_scope_that_ends_while_its_helper_has_given_way_holds_no_room() {
+    let (pool, other) = (sized(1, 1, 2).build().unwrap(), Gate::new());
+    pool.scope(|scope| {
+        let gate = Gate::new();
+        for hold in [gate.task(), gate.task(), gate.task()] {
+            scope.spawn(move |_| hold());
+        }
+        gate.await_arrivals(1);
+        pool.execute(other.task()).unwrap();
+        gate.open();
+        other.await_arrivals(1);
+    });
+    assert_eq!((0..5).filter(|_| pool.try_execute(|| ()).is_ok()).count(), 2);
+    assert_eq!(pool.shutdown_now().len(), 2);
+}
+
+#[test]
+fn a_scope_ends_while_its_helper_is_held_in_a_hook() {
+    let gate = Gate::new();
+    let pool = sized(1, 1, 1).before_task(gate.task()).build().unwrap();
+    pool.scope(|scope| {
+        scope.spawn(|_| ());
+        gate.await_arrivals(1);
+    });
+    gate.open();
 }

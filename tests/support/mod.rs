@@ -4,10 +4,12 @@
 
 mod waiting;
 
+use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use std::{env, thread};
 
 use ctlpool::{Builder, Idle, Panic, PoolHandle, Queue, ThreadPool, WhenFull};
 #[allow(unused_imports, reason = "each program uses a part")]
@@ -192,4 +194,28 @@ pub fn queues_and_policies() -> impl Iterator<Item = (Queue, WhenFull)> {
     pairs.filter(
         |pair| !matches!(pair, (queue, WhenFull::DiscardOldest) if *queue == Queue::handoff()),
     )
+}
+
+/// Runs the current test in a process of its own, for one that changes the process or may abort it.
+/// The parent gets the child's standard error, unless no child can be started.
+pub fn in_own_process(body: impl FnOnce()) -> Option<String> {
+    const IS_CHILD: &str = "CTLPOOL_TEST_IS_CHILD";
+    if env::var_os(IS_CHILD).is_some() {
+        body();
+        return None;
+    }
+    let program = || Command::new(env::current_exe().unwrap());
+    if !program().arg("--list").output().is_ok_and(|output| output.status.success()) {
+        println!("skipped: this program cannot start itself, as under an emulator");
+        return None;
+    }
+    let test = thread::current().name().expect("a test's thread has its name").to_owned();
+    let output = (program().args([&test, "--exact", "--nocapture"]))
+        .envs([(IS_CHILD, "1"), ("RUST_BACKTRACE", "full")])
+        .output()
+        .unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    assert!(output.status.success(), "{}\n{errors}", output.status);
+    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 passed"), "no test is {test}");
+    Some(errors)
 }

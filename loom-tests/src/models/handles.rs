@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::harness::{
-    Gate, Log, Probe, asleep, block_on, bounded, exhaustively, finish, sized, spawn, unexplored,
-    with_preemptions,
+    Gate, Log, Probe, asleep, block_on, bounded, exhaustively, expect_all_permits_free, finish,
+    sized, spawn, unexplored, with_preemptions,
 };
 use crate::pool::{Builder, ThreadPool, WhenFull};
 use crate::sync::thread::time_out_from_now_on;
@@ -27,17 +27,6 @@ fn loose<T: Send + 'static>(
         gate.open();
         (task, handle)
     })
-}
-
-/// Ends the pool, which must have exactly its `permits` free, and no tombstone to count.
-fn expect_all_permits_free(pool: ThreadPool, permits: usize) {
-    unexplored(|| {
-        pool.wait_idle();
-        let gate = Gate::default();
-        assert_eq!((0..).take_while(|_| pool.try_execute(gate.task()).is_ok()).count(), permits);
-        gate.open();
-        drop(pool);
-    });
 }
 
 #[test]

@@ -103,6 +103,17 @@ pub(super) fn finish(pool: ThreadPool) {
     unexplored(|| drop(pool));
 }
 
+/// Ends the pool, which must have exactly its `permits` free, and no tombstone to count.
+pub(super) fn expect_all_permits_free(pool: ThreadPool, permits: usize) {
+    unexplored(|| {
+        pool.wait_idle();
+        let gate = Gate::default();
+        assert_eq!((0..).take_while(|_| pool.try_execute(gate.task()).is_ok()).count(), permits);
+        gate.open();
+        drop(pool);
+    });
+}
+
 /// Holds tasks until it is opened.
 #[derive(Clone, Default)]
 pub(super) struct Gate(Arc<Flag>);

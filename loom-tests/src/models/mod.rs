@@ -7,12 +7,15 @@ mod backlog;
 mod control;
 mod dual_ring;
 mod ring;
+mod threads;
 mod waiting;
 
 // The whole pool, through its public API.
 mod admission;
 mod extras;
 mod handles;
+mod idle;
+mod nesting;
 mod overflow;
 mod reconfiguring;
 mod scopes;

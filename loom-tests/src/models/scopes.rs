@@ -1,6 +1,8 @@
 //! A scope's owner and its helpers.
 
-use super::harness::{Gate, Plain, asleep, bounded, finish, sized, unexplored};
+use super::harness::{
+    Gate, Plain, asleep, bounded, expect_all_permits_free, finish, sized, unexplored,
+};
 
 #[test]
 fn a_scope_ends_after_its_tasks_and_their_children() {
@@ -49,6 +51,7 @@ fn an_owner_that_is_falling_asleep_does_not_miss_a_task() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_thief_passes_on_the_call_for_help() {
     bounded(|| {
         let (pool, [second_ran, first_ran]) =
@@ -63,6 +66,45 @@ fn a_thief_passes_on_the_call_for_help() {
             scope.spawn(|_| second_ran.open());
             unexplored(|| first_ran.wait());
         });
+        finish(pool);
+    });
+}
+
+#[test]
+#[ignore = "one of the largest models"]
+fn a_scope_that_has_ended_holds_no_room() {
+    for capacity in [0, 1] {
+        bounded(move || {
+            let (pool, gate) = (asleep(sized(1, 1, capacity)), Gate::default());
+            pool.scope(|scope| scope.spawn(|_| ()));
+            unexplored(|| {
+                (0..1 + capacity).for_each(|_| pool.try_execute(gate.task()).unwrap());
+                gate.open();
+            });
+            expect_all_permits_free(pool, 1 + capacity);
+        });
+    }
+}
+
+#[test]
+fn the_tasks_that_a_helper_leaves_behind_when_it_gives_way_still_run() {
+    bounded(|| {
+        let (pool, work, [stolen, go_on, hold]) =
+            (asleep(sized(1, 1, 1)), Plain::new(), [(); 3].map(|()| Gate::default()));
+        pool.scope(|scope| {
+            unexplored(|| {
+                scope.spawn(|scope| {
+                    pool.execute(hold.task()).unwrap();
+                    stolen.open();
+                    go_on.wait();
+                    scope.spawn(|_| work.add(1));
+                });
+                stolen.wait();
+            });
+            go_on.open();
+        });
+        assert_eq!(work.get(), 1);
+        hold.open();
         finish(pool);
     });
 }

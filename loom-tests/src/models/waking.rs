@@ -146,27 +146,3 @@ fn a_polling_worker_finds_the_task_unaided() {
         finish(pool);
     });
 }
-
-#[test]
-fn wait_idle_covers_the_children_of_tasks_and_their_results() {
-    bounded(|| {
-        let (pool, probe) = (asleep(sized(1, 1, 1)), Probe::new());
-        let (handle, child) = (pool.handle(), probe.task());
-        let parent = pool.submit(move || handle.submit(child).unwrap()).unwrap();
-        pool.wait_idle();
-        assert!(parent.is_finished() && parent.join().unwrap().is_finished() && probe.ran());
-        finish(pool);
-    });
-}
-
-#[test]
-fn wait_idle_ends_when_a_failed_submit_gives_back_the_last_permit() {
-    bounded(|| {
-        let pool = sized(1, 1, 0).thread_factory(|_| Ok(())).build().unwrap();
-        let handle = pool.handle();
-        let submitter = spawn(move || handle.execute(|| ()).is_err());
-        pool.wait_idle();
-        assert!(submitter.join().unwrap());
-        finish(pool);
-    });
-}

@@ -16,7 +16,7 @@ use crate::overflow::notify::Notify;
 use crate::overflow::store::{IdSource, JobId, Record, Store, StoreError, StoreErrorKind};
 use crate::overflow::unstored::Unstored;
 use crate::sync::{Mutex, lock};
-use crate::unwind::catch_message;
+use crate::unwind::{QuietDrop, catch_message};
 use crate::wait::WaitList;
 
 /// What a handler returns. `?` turns any error into this, and so does `"text".into()`.
@@ -74,10 +74,10 @@ pub(crate) enum BackgroundThread {
 
 pub(crate) struct Layer<J> {
     pub(crate) settings: LayerSettings,
-    pub(crate) handler: Handler<J>,
+    pub(crate) handler: QuietDrop<Handler<J>>,
     pub(crate) observer: Option<Arc<Observer>>,
     pub(crate) ids: IdSource,
-    pub(crate) store: Box<dyn Store>,
+    pub(crate) store: QuietDrop<Box<dyn Store>>,
     pub(crate) backlog: Backlog<J>,
     pub(crate) outbox: Outbox<J>,
     settlements: CachePadded<Mutex<Settlements>>,
@@ -102,10 +102,10 @@ impl<J: Storable> Layer<J> {
     ) -> Self {
         Self {
             settings,
-            handler,
+            handler: QuietDrop::new(handler),
             observer,
             ids: IdSource::new(),
-            store,
+            store: QuietDrop::new(store),
             backlog: Backlog::new(),
             outbox: Outbox::new(settings.buffer),
             settlements: Mutex::default().into(),
@@ -184,7 +184,7 @@ impl<J: Storable> Layer<J> {
     ) -> Result<R, StoreError> {
         let to_error =
             |panic| StoreError::new(StoreErrorKind::Io, format_args!("the store {panic}"));
-        catch_message(|| call(&*self.store)).map_err(to_error)?
+        catch_message(|| call(&**self.store)).map_err(to_error)?
     }
 
     /// Records the result of a thread's last call to the store. `None` clears its error.

@@ -216,6 +216,7 @@ impl<J> Outbox<J> {
     pub(crate) fn drop_stranded(&self) {
         for job in self.take_stranded() {
             eprintln!("ctlpool is dropping a job: {job}");
+            swallow(|| drop(job));
         }
     }
 

@@ -14,9 +14,11 @@
 //!    in another way calls `release`.
 //!
 //! `counter` counts the permits without a lock. `waiters` has the threads and futures that wait for
-//! one, and `wait_queue` keeps those futures in order. Only [`Admission`] touches them.
+//! one, and `wait_queue` keeps those futures in order. `idle` has those who wait for all permits to
+//! be free. Only [`Admission`] touches them.
 
 mod counter;
+mod idle;
 mod permits;
 mod wait_queue;
 mod waiters;

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::counter::{PermitCounter, ProducerToken};
+use super::idle::{IdleTicket, IdleWaiters};
 use super::waiters::Waiters;
 use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
 use crate::sync::{Setting, fence, thread};
@@ -26,9 +27,6 @@ pub(crate) trait PoolView {
     /// there were any.
     fn reap_tombstones(&self) -> bool;
 
-    /// Whether the pool may be waiting for the current thread, which must then not wait for room.
-    fn needs_this_thread(&self) -> bool;
-
     fn spinner(&self) -> Spinner;
 }
 
@@ -38,6 +36,7 @@ pub(crate) struct Admission {
     limit: Setting,
     capacity: Setting,
     waiters: Waiters,
+    idle: IdleWaiters,
 }
 
 impl Admission {
@@ -47,6 +46,7 @@ impl Admission {
             limit: Setting::new((max_threads + capacity) as u64),
             capacity: Setting::new(capacity as u64),
             waiters: Waiters::new(),
+            idle: IdleWaiters::new(),
         }
     }
 
@@ -111,44 +111,57 @@ impl Admission {
         Grant { admission: self, permits, token }
     }
 
-    /// Blocks until there is a permit, for a submitter that has just found the pool full.
+    /// Acquires one permit, however full the pool is, and even after a shutdown.
+    pub(crate) fn force_acquire(&self) -> Permit<'_> {
+        self.grant_up_to(1, usize::MAX / 2).take_permit()
+    }
+
+    /// Blocks until there is a permit, for a submitter that has just found the pool full. Whoever
+    /// makes `must_overcommit` true should call `prompt_workers_of_other_pools`.
     pub(crate) fn wait_for_permit(
         &self,
-        timeout: Duration,
+        deadline: Deadline,
         pool: &impl PoolView,
+        is_wanted: impl Fn() -> bool,
+        must_overcommit: impl Fn() -> bool,
     ) -> Result<Grant<'_>, RejectReason> {
-        if pool.needs_this_thread() {
-            return self.overcommit(pool);
+        if !deadline.has_passed() {
+            pool.spinner().pause(HEAD_START);
         }
-        let deadline = Deadline::after(timeout);
-        pool.spinner().pause(HEAD_START.min(timeout));
 
         // To be woken for each permit would cost the workers a system call per task, and to stay
         // awake for a few permits at a time would cost them a CPU. So let a deep queue drain first.
         let is_nearly_full = || self.holds_more_than(self.limit().saturating_sub(DEEP_QUEUE / 2));
         if self.capacity() >= DEEP_QUEUE && is_nearly_full() {
-            self.waiters.sleep_until_drained(deadline, || pool.is_shut_down() || !is_nearly_full());
+            let can_go_on = || pool.is_shut_down() || !is_nearly_full() || must_overcommit();
+            self.waiters.sleep_until_drained(deadline, can_go_on);
         }
 
-        let attempt = || match self.try_acquire(pool) {
-            Err(Full) if !deadline.has_passed() => None,
-            answer => Some(answer),
+        let attempt = || {
+            if !is_wanted() {
+                // We may have been woken for a permit, which must then go to another waiter.
+                self.signal_room();
+                return Some(Err(Full));
+            }
+            match self.try_acquire(pool) {
+                Err(Full) if must_overcommit() => Some(self.overcommit(pool)),
+                Err(Full) if !deadline.has_passed() => None,
+                answer => Some(answer),
+            }
         };
-        self.waiters.block_for_room(deadline, attempt, || self.may_have_room(pool))
+        let can_go_on = || self.may_have_room(pool) || must_overcommit();
+        self.waiters.block_for_room(deadline, attempt, can_go_on)
     }
 
-    /// The permit is acquired in the poll that returns it, so a future that is dropped holds none.
+    /// The async form of `try_acquire` and `wait_for_permit` together.
     pub(crate) async fn acquire_async(
         &self,
         pool: &impl PoolView,
     ) -> Result<Permit<'_>, RejectReason> {
-        // A `Permit` and not a `Grant`, since the next future's waker is called before we return.
-        let attempt = || match pool.needs_this_thread() {
-            true => Some(self.overcommit(pool).map(|mut grant| grant.take_permit())),
-            false => match self.try_acquire(pool) {
-                Err(Full) => None,
-                answer => Some(answer.map(|mut grant| grant.take_permit())),
-            },
+        let attempt = || match self.try_acquire(pool) {
+            Err(Full) => None,
+            // Not the grant, since the next future's waker is called before we return.
+            answer => Some(answer.map(|mut grant| grant.take_permit())),
         };
         self.waiters.await_room(attempt, || self.may_have_room(pool)).await
     }
@@ -196,25 +209,49 @@ impl Admission {
         self.waiters.signal_drained();
     }
 
-    /// For a worker that has run out of tasks.
+    /// For a worker that may have finished the last task.
+    #[inline]
     pub(crate) fn fence_and_signal_if_idle(&self) {
         // Pairs with the fence of a thread that goes to wait for an idle pool.
         fence(SeqCst);
         self.signal_if_idle();
     }
 
+    /// Must follow a `SeqCst` fence.
+    #[inline]
     fn signal_if_idle(&self) {
-        self.waiters.signal_idle_if(|| self.counter.are_all_free());
+        self.idle.signal_if(|| self.counter.are_all_free());
     }
 
-    /// Blocks until no permit is held, and `workers_are_idle`.
-    pub(crate) fn wait_idle(&self, workers_are_idle: impl Fn() -> bool) {
-        self.waiters.block_until_idle(|| self.counter.are_all_free() && workers_are_idle());
+    /// Begins a wait for a moment, from now on, at which no permit is held.
+    pub(crate) fn idle_ticket(&self) -> IdleTicket {
+        let ticket = self.idle.take_ticket();
+        self.signal_if_idle();
+        ticket
+    }
+
+    /// Returns false if the deadline comes before that moment.
+    pub(crate) fn block_until_idle(&self, ticket: IdleTicket, deadline: Deadline) -> bool {
+        self.idle.block(ticket, deadline)
+    }
+
+    pub(crate) async fn until_idle(&self, ticket: IdleTicket) {
+        self.idle.until_called(ticket).await;
     }
 
     /// Wakes the threads that wait for a permit. Unlike to wake futures, that runs no user code.
     pub(crate) fn wake_blocked_submitters(&self) {
         self.waiters.wake_threads();
+    }
+
+    /// Makes the workers of other pools that wait for a permit ask whether they must overcommit.
+    pub(crate) fn prompt_workers_of_other_pools(&self) {
+        self.waiters.prompt();
+    }
+
+    /// For a future on a worker of another pool: resolves once it `must_overcommit`.
+    pub(crate) async fn watch_prompts(&self, must_overcommit: impl Fn() -> bool) {
+        self.waiters.watch_prompts(must_overcommit).await;
     }
 
     pub(crate) fn wake_all_submitters(&self) {
@@ -230,6 +267,11 @@ impl Admission {
 
     pub(crate) fn is_overcommitted(&self) -> bool {
         self.holds_more_than(self.limit())
+    }
+
+    /// How many permits are held beyond the limit.
+    pub(crate) fn excess(&self) -> usize {
+        self.held_and_completed().0.saturating_sub(self.limit())
     }
 
     #[inline]

@@ -44,6 +44,8 @@ impl WaitQueue {
                 return Poll::Ready(());
             }
             entries.waiting.entry(entry.number).and_modify(|kept| std::mem::swap(kept, &mut waker));
+            drop(entries);
+            swallow(|| drop(waker));
             Poll::Pending
         })
         .await;
@@ -59,6 +61,6 @@ impl Drop for QueueEntry<'_> {
         let next = first.and_then(|mut first| first.get_mut().take());
         drop(entries);
         swallow(|| next.map_or((), Waker::wake));
-        drop(own);
+        swallow(|| drop(own));
     }
 }

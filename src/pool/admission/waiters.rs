@@ -1,4 +1,4 @@
-//! The threads and futures that wait for a permit, or for an idle pool.
+//! The threads and futures that wait for a permit.
 //!
 //! Each method that signals or wakes must follow a `SeqCst` fence, as `WaitList` explains.
 
@@ -19,8 +19,8 @@ pub(super) struct Waiters {
     /// a wake of its own, and takes none from a thread.
     first_future: WaitList,
     futures: WaitQueue,
-    /// Callers of `wait_idle`.
-    idle: WaitList,
+    /// Those of the futures that are polled by workers of other pools.
+    on_workers: WaitList,
 }
 
 impl Waiters {
@@ -30,7 +30,7 @@ impl Waiters {
             draining: WaitList::new(),
             first_future: WaitList::new(),
             futures: WaitQueue::new(),
-            idle: WaitList::new(),
+            on_workers: WaitList::new(),
         }
     }
 
@@ -76,10 +76,6 @@ impl Waiters {
         self.draining.claim_slot().sleep(deadline.min(Deadline::after(DRAIN_LIMIT)), has_room);
     }
 
-    pub(super) fn block_until_idle(&self, is_idle: impl Fn() -> bool) {
-        self.idle.block_until(Deadline::Never, is_idle);
-    }
-
     #[inline]
     pub(super) fn wants_room(&self) -> bool {
         self.threads.has_sleepers() || self.first_future.has_sleepers()
@@ -101,19 +97,22 @@ impl Waiters {
         }
     }
 
-    pub(super) fn signal_idle_if(&self, is_idle: impl FnOnce() -> bool) {
-        if self.idle.has_sleepers() && is_idle() {
-            self.idle.wake_all();
-        }
-    }
-
     pub(super) fn wake_threads(&self) {
         self.threads.wake_all();
+        self.draining.wake_all();
+    }
+
+    pub(super) fn prompt(&self) {
+        self.wake_threads();
+        self.on_workers.wake_all();
+    }
+
+    pub(super) async fn watch_prompts(&self, done: impl Fn() -> bool) {
+        self.on_workers.until(done).await;
     }
 
     pub(super) fn wake_threads_and_futures(&self) {
-        [&self.threads, &self.draining, &self.first_future]
-            .into_iter()
-            .for_each(WaitList::wake_all);
+        self.wake_threads();
+        self.first_future.wake_all();
     }
 }

@@ -6,7 +6,8 @@ use crate::queue::Order;
 
 /// Where tasks wait for a worker: first in, first out, unless it has priorities or keys.
 ///
-/// An idle worker counts as room too, so a pool holds `max + capacity` unfinished tasks.
+/// An idle worker counts as room too, so a pool holds `max + capacity` unfinished tasks. Only a
+/// submitter that [must not wait](crate::WhenFull::Wait) can add more.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[doc(alias = "BlockingQueue")]
 pub struct Queue {
@@ -116,7 +117,8 @@ pub enum Growth {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Idle {
-    /// Spin for as long as spinning has lately paid, 50 µs at most, and then sleep.
+    /// Spin for as long as spinning has lately paid, and then sleep. That is 50 µs at most, or up
+    /// to 250 µs in a steady stream of tasks.
     #[default]
     Adaptive,
     /// Sleep at once.

@@ -1,6 +1,7 @@
 //! What a thread factory works with.
 
-use std::{fmt, io};
+use std::sync::LazyLock;
+use std::{env, fmt, io};
 
 use crate::sync::thread;
 
@@ -9,20 +10,29 @@ pub(crate) type Factory = dyn Fn(NewThread<'_>) -> io::Result<()> + Send + Sync;
 /// User code around a worker's life, which it gets as a closure.
 pub(crate) type Wrapper = Box<dyn FnOnce(&mut dyn FnMut()) + Send>;
 
-/// Spawns the worker that a factory has set up.
-pub(crate) type Spawn<'pool> = dyn FnMut(thread::Builder, Wrapper) -> io::Result<()> + 'pool;
+/// Enough for the pool's own frames and for a panic that prints a backtrace, in a debug build too.
+const SMALLEST_STACK: usize = 256 << 10;
+
+/// The stack size that std gives a thread.
+static DEFAULT_STACK: LazyLock<usize> = LazyLock::new(|| {
+    env::var("RUST_MIN_STACK").ok().and_then(|bytes| bytes.parse().ok()).unwrap_or(2 << 20)
+});
+
+/// Spawns the worker that a factory has set up, with a stack of that many bytes.
+pub(crate) type Spawn<'pool> = dyn FnMut(thread::Builder, usize, Wrapper) -> io::Result<()> + 'pool;
 
 /// A worker thread that a [thread factory](crate::Builder::thread_factory) may adjust, and then
 /// start or refuse.
 pub struct NewThread<'pool> {
     number: u64,
     builder: thread::Builder,
+    stack_size: usize,
     spawn: &'pool mut Spawn<'pool>,
 }
 
 impl<'pool> NewThread<'pool> {
     pub(crate) fn new(number: u64, spawn: &'pool mut Spawn<'pool>) -> Self {
-        Self { number, builder: thread::Builder::new(), spawn }
+        Self { number, builder: thread::Builder::new(), stack_size: *DEFAULT_STACK, spawn }
     }
 
     /// Counts the pool's attempts to start a thread, from 1.
@@ -36,10 +46,10 @@ impl<'pool> NewThread<'pool> {
         Self { builder: self.builder.name(name.into()), ..self }
     }
 
-    /// Replaces the thread's stack size.
+    /// Replaces the thread's stack size. One below 256 KiB is raised to that.
     #[must_use]
     pub fn stack_size(self, bytes: usize) -> Self {
-        Self { builder: self.builder.stack_size(bytes), ..self }
+        Self { stack_size: bytes, ..self }
     }
 
     /// Starts the thread.
@@ -62,7 +72,7 @@ impl<'pool> NewThread<'pool> {
         self,
         wrapper: impl FnOnce(&mut dyn FnMut()) + Send + 'static,
     ) -> io::Result<()> {
-        (self.spawn)(self.builder, Box::new(wrapper))
+        (self.spawn)(self.builder, self.stack_size.max(SMALLEST_STACK), Box::new(wrapper))
     }
 }
 

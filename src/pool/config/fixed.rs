@@ -7,6 +7,7 @@ use super::choices::Growth;
 use super::factory::Factory;
 use super::placement::PoolCpus;
 use crate::task::Panic;
+use crate::unwind::QuietDrop;
 
 /// Plain values, which never change. The `Builder` methods of the same names explain them.
 pub(crate) struct Settings {
@@ -17,7 +18,7 @@ pub(crate) struct Settings {
     pub(crate) hooks: Hooks,
 }
 
-type Hook<F> = Option<Arc<F>>;
+type Hook<F> = Option<QuietDrop<Arc<F>>>;
 type AfterTask = dyn Fn(Option<&Panic>) + Send + Sync;
 
 /// The user code that a pool calls. `on_panic` is kept by the pool's `Reporter`.
@@ -29,4 +30,10 @@ pub(crate) struct Hooks {
     pub(crate) before_task: Hook<dyn Fn() + Send + Sync>,
     pub(crate) after_task: Hook<AfterTask>,
     pub(crate) on_terminated: Hook<dyn Fn() + Send + Sync>,
+}
+
+impl Hooks {
+    pub(crate) fn factory(&self) -> Option<&Factory> {
+        self.thread_factory.as_deref().map(|factory| &**factory)
+    }
 }

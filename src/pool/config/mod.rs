@@ -18,7 +18,7 @@ pub use choices::{Growth, Idle, Queue};
 pub use error::BuildError;
 pub(crate) use error::require;
 pub use factory::NewThread;
-pub(super) use factory::{Spawn, Wrapper};
+pub(super) use factory::{Factory, Spawn, Wrapper};
 pub(super) use fixed::{Hooks, Settings};
 pub(super) use live::LiveConfig;
 pub(super) use placement::Placement;

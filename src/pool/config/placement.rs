@@ -16,8 +16,7 @@ pub(crate) enum Placement {
 
 /// A placement that the OS has agreed to.
 pub(crate) struct PoolCpus {
-    builder: Cpus,
-    /// Workers take these in turn, by their index.
+    /// Workers take these in turn, by their index. It is empty if they are not pinned.
     workers: Vec<Cpus>,
     /// The CPUs of the builder and of the workers together.
     count: usize,
@@ -29,12 +28,11 @@ impl Placement {
     /// `builder` holds the CPUs of the thread that builds the pool.
     pub(crate) fn resolve(&self, builder: Cpus) -> Result<PoolCpus, BuildError> {
         let (workers, pinned) = match self {
-            Self::Inherited => (vec![builder], &[][..]),
+            Self::Inherited => (Vec::new(), &[][..]),
             Self::Together(list) => (pin("pin_to", list, list.len())?, &list[..]),
             Self::OneEach(list) => (pin("pin_each_to", list, 1)?, &list[..]),
         };
         Ok(PoolCpus {
-            builder,
             workers,
             count: builder.count_with(pinned),
             default_threads: if pinned.is_empty() { builder.count() } else { pinned.len() },
@@ -75,13 +73,10 @@ impl PoolCpus {
         self.max_threads
     }
 
-    /// Moves the current thread to the CPUs of the worker with this index.
-    pub(crate) fn move_worker(&self, index: usize) {
-        self.workers[index % self.workers.len()].move_this_thread();
-    }
-
-    /// Moves the current thread, which is not a worker, to the builder's CPUs.
-    pub(crate) fn move_background_thread(&self) {
-        self.builder.move_this_thread();
+    /// Pins the current thread like the worker with this index. An unpinned pool does nothing.
+    pub(crate) fn pin_this_thread(&self, index: usize) {
+        if let Some(turn) = index.checked_rem(self.workers.len()) {
+            self.workers[turn].pin_this_thread();
+        }
     }
 }

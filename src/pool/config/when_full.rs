@@ -7,6 +7,7 @@ use std::time::Duration;
 // This import points up. The public types refer to each other, so one of them has to.
 use crate::pool::shared::PoolHandle;
 use crate::task::Task;
+use crate::unwind::QuietDrop;
 
 /// What [`execute`](crate::PoolHandle::execute) and [`submit`](crate::PoolHandle::submit) do with a
 /// task that finds the pool full.
@@ -22,6 +23,10 @@ pub enum WhenFull {
     Reject,
     /// Run the task on the submitting thread, without hooks. A panic goes where it would on a
     /// worker.
+    ///
+    /// Tasks that submit tasks nest on the caller's stack. Once they use 128 KiB of it, or a
+    /// quarter of a worker's, the next one is queued beyond the capacity instead, so that the stack
+    /// unwinds.
     #[doc(alias = "CallerRunsPolicy")]
     CallerRuns,
     /// Drop the task.
@@ -33,8 +38,9 @@ pub enum WhenFull {
     DiscardOldest,
     /// Block until there is room.
     ///
-    /// A worker never waits for room in its own pool. Its task is queued beyond the capacity, by
-    /// up to 4,000,000 tasks, past which the answer is [`Full`](crate::RejectReason::Full).
+    /// A worker never waits for room in its own pool, or in a pool whose workers are in turn
+    /// waiting for its own. Its task is queued beyond the capacity, by up to 4,000,000 tasks, past
+    /// which the answer is [`Full`](crate::RejectReason::Full).
     Wait,
     /// Like `Wait`, but give the task back after this long.
     WaitFor(Duration),
@@ -65,7 +71,7 @@ impl WhenFull {
     pub fn custom(
         policy: impl Fn(Task, &PoolHandle) -> Result<(), Task> + Send + Sync + 'static,
     ) -> Self {
-        Self::Custom(CustomPolicy(Arc::new(policy)))
+        Self::Custom(CustomPolicy(QuietDrop::new(Arc::new(policy))))
     }
 }
 
@@ -73,7 +79,7 @@ type PolicyFn = dyn Fn(Task, &PoolHandle) -> Result<(), Task> + Send + Sync;
 
 /// The function behind [`WhenFull::custom`].
 #[derive(Clone)]
-pub struct CustomPolicy(Arc<PolicyFn>);
+pub struct CustomPolicy(QuietDrop<Arc<PolicyFn>>);
 
 impl CustomPolicy {
     #[inline]

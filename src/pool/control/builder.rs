@@ -19,6 +19,7 @@ use crate::pool::tombstones::Tombstones;
 use crate::pool::worker_set::{PoolId, WorkerSet};
 use crate::queue::{Order, TaskQueue};
 use crate::task::{Panic, PanicHook, Reporter};
+use crate::unwind::QuietDrop;
 
 /// The largest queue that `prestart` allocates. Its ring takes 128 MiB.
 const MOST_PREALLOCATED: usize = 1_000_000;
@@ -177,6 +178,7 @@ impl Builder {
     }
 
     /// The stack size of each worker, from 16 KiB to 4 GiB. The default is that of [`std::thread`].
+    /// A size below 256 KiB is raised to that, which a panic with a backtrace may need.
     pub fn stack_size(mut self, bytes: usize) -> Self {
         self.stack_size = Some(bytes);
         self
@@ -219,17 +221,20 @@ impl Builder {
         self
     }
 
-    /// Whether each task runs in the `tracing` span that was current when it was submitted, and
-    /// rejections, dropped tasks, panics and failed thread starts are events with the target
-    /// `ctlpool`. It needs the feature `tracing`. A task is then inline up to 24 bytes, and its
-    /// span costs an allocation.
+    /// Whether each task runs under the `tracing` subscriber, and in the span, that were current
+    /// when it was submitted, and rejections, dropped tasks, panics and failed thread starts are
+    /// events with the target `ctlpool`. It needs the feature `tracing`. A task is then inline up
+    /// to 24 bytes, and its subscriber and span cost one allocation.
     #[cfg(feature = "tracing")]
     pub fn tracing(mut self, enabled: bool) -> Self {
         self.observed.tracing = enabled;
         self
     }
 
-    /// Decides whether and how each thread starts. It runs on the thread that needs the worker.
+    /// Decides whether and how each thread starts. It runs on the thread that needs the worker, but
+    /// the new thread inherits nothing from that one. It is also called for the temporary threads
+    /// that [stand in](crate::TaskHandle) for blocked workers. Those are started without it if it
+    /// refuses.
     ///
     /// If it does not spawn the thread, the task goes to the queue if there is room and a worker,
     /// and otherwise comes back as [`NoThread`](crate::RejectReason::NoThread).
@@ -248,28 +253,32 @@ impl Builder {
         mut self,
         factory: impl Fn(NewThread<'_>) -> io::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.hooks.thread_factory = Some(Arc::new(factory));
+        self.hooks.thread_factory = Some(QuietDrop::new(Arc::new(factory)));
         self
     }
 
     /// Runs on each new worker, before its first task. It gets the worker's index: the lowest
     /// number, from 0, that no other worker has. A worker keeps it until its stop hook has run, so
     /// while one retires and another starts, an index can reach `max_threads`.
+    ///
+    /// It also runs on a thread that [stands in](crate::TaskHandle) for a blocked worker, whose
+    /// index is `max_threads` or higher.
     pub fn on_thread_start(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
-        self.hooks.on_thread_start = Some(Arc::new(hook));
+        self.hooks.on_thread_start = Some(QuietDrop::new(Arc::new(hook)));
         self
     }
 
     /// Runs on each worker, after its last task. It gets the index that the worker had.
     pub fn on_thread_stop(mut self, hook: impl Fn(usize) + Send + Sync + 'static) -> Self {
-        self.hooks.on_thread_stop = Some(Arc::new(hook));
+        self.hooks.on_thread_stop = Some(QuietDrop::new(Arc::new(hook)));
         self
     }
 
-    /// Runs on a worker before each task.
+    /// Runs on a worker before each task, and never in the middle of one: a task that a worker runs
+    /// by [joining](crate::TaskHandle::join) it counts as a part of the joining task.
     #[doc(alias = "beforeExecute")]
     pub fn before_task(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
-        self.hooks.before_task = Some(Arc::new(hook));
+        self.hooks.before_task = Some(QuietDrop::new(Arc::new(hook)));
         self
     }
 
@@ -277,7 +286,7 @@ impl Builder {
     /// panic, if there was one.
     #[doc(alias = "afterExecute")]
     pub fn after_task(mut self, hook: impl Fn(Option<&Panic>) + Send + Sync + 'static) -> Self {
-        self.hooks.after_task = Some(Arc::new(hook));
+        self.hooks.after_task = Some(QuietDrop::new(Arc::new(hook)));
         self
     }
 
@@ -285,33 +294,37 @@ impl Builder {
     /// default prints a line to standard error.
     #[doc(alias = "UncaughtExceptionHandler")]
     pub fn on_panic(mut self, hook: impl Fn(Panic) + Send + Sync + 'static) -> Self {
-        self.on_panic = Some(Arc::new(hook));
+        self.on_panic = Some(QuietDrop::new(Arc::new(hook)));
         self
     }
 
     /// Runs once, after the last worker's stop hook and before anyone sees the pool as terminated.
     #[doc(alias = "terminated")]
     pub fn on_terminated(mut self, hook: impl Fn() + Send + Sync + 'static) -> Self {
-        self.hooks.on_terminated = Some(Arc::new(hook));
+        self.hooks.on_terminated = Some(QuietDrop::new(Arc::new(hook)));
         self
     }
 
-    /// Builds the pool. It has no threads until it gets tasks, unless it is prestarted.
+    /// Builds the pool. It has no workers until it gets tasks, unless it is prestarted.
     ///
-    /// On Linux, workers that are not pinned will run on the CPUs that the calling thread may use.
+    /// Every thread of the pool inherits its priority, scheduling policy, CPUs, signal mask and
+    /// timer slack from the thread that calls this, as they are now. For that the pool keeps one
+    /// parked thread, `ctlpool-spawner`, which spawns the others.
     ///
     /// # Errors
     ///
     /// A setting is out of range or at odds with another, the workers cannot be pinned, or a thread
-    /// for `prestart` or `metrics` failed to start.
+    /// failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let prestart = self.prestart;
         let pool = ThreadPool::own(PoolHandle(self.assemble()?.into()));
-        #[cfg(feature = "metrics")]
-        super::metrics::watch(&pool).map_err(|error| {
+        let no_thread = |setting, error| {
             let remedy = "raise the process's limits";
-            BuildError::caused_by(error, "metrics", "a thread could not be started", remedy)
-        })?;
+            BuildError::caused_by(error, setting, "a thread could not be started", remedy)
+        };
+        pool.0.workers.start_spawner().map_err(|error| no_thread("build", error))?;
+        #[cfg(feature = "metrics")]
+        super::metrics::watch(&pool).map_err(|error| no_thread("metrics", error))?;
         if prestart {
             pool.prestart_core_threads().map_err(BuildError::no_thread)?;
             pool.wait_idle();
@@ -437,6 +450,10 @@ impl ThreadPool {
     }
 
     /// `fixed(1)`: tasks run one at a time, in order.
+    ///
+    /// The exception is a task that waits for a later one. That one then overtakes the queue. If
+    /// the wait is an await or has a time limit, the task runs on a temporary thread, and goes on
+    /// there even if the wait is given up.
     #[doc(alias = "newSingleThreadExecutor")]
     pub fn single() -> Result<Self, BuildError> {
         Builder::single().build()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::pool::ctl::RunState;
 use crate::pool::shared::{Pool, PoolHandle};
-use crate::task::Task;
+use crate::task::{self, Executor, Exit, Promise, RawTask, Task, TaskError, announce_stop};
 use crate::wait::Deadline;
 
 /// What had not finished when [`PoolHandle::shutdown_timeout`] gave up.
@@ -19,21 +19,50 @@ pub struct Leftovers {
 }
 
 impl PoolHandle {
-    /// Blocks until no task is queued or running, tasks submitted by tasks included. The pool
-    /// stays open.
+    /// Blocks until there has been a moment at which no task was queued or running, tasks submitted
+    /// by tasks included. The pool stays open, so other threads may have submitted more since.
     ///
     /// # Panics
     ///
     /// On one of the pool's own threads, where it could never return.
     pub fn wait_idle(&self) {
-        let pool = &*self.0;
-        assert!(
-            !pool.id.needs_this_thread(),
-            "wait_idle was called from inside pool {:?}, which would wait for itself for ever",
-            self.name(),
-        );
+        assert_outside(&self.0);
+        self.wait_idle_timeout(Duration::MAX);
+    }
+
+    /// Like [`wait_idle`](Self::wait_idle), but returns false if `limit` passes first. On one of
+    /// the pool's own threads the answer is false, at once.
+    pub fn wait_idle_timeout(&self, limit: Duration) -> bool {
+        let (pool, deadline) = (&*self.0, Deadline::after(limit));
+        let _waiting = pool.note_foreign_wait();
         // A worker gives back its permit first, and then publishes the result.
-        pool.admission.wait_idle(|| pool.workers.census().busy_workers == 0);
+        !pool.id.needs_this_thread()
+            && pool.admission.block_until_idle(pool.admission.idle_ticket(), deadline)
+            && pool.workers.block_until_settled(deadline)
+    }
+
+    /// The async form of [`wait_idle`](Self::wait_idle), for any runtime. Any idle moment from this
+    /// call on counts, also one before the first poll.
+    ///
+    /// # Panics
+    ///
+    /// If it is first polled on one of the pool's own threads.
+    ///
+    /// ```
+    /// let pool = ctlpool::ThreadPool::fixed(2)?;
+    /// pool.execute(|| println!("hello"))?;
+    /// pollster::block_on(pool.idle());
+    /// assert_eq!(pool.stats().completed, 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn idle(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (pool, ticket) = (self.0.clone(), self.0.admission.idle_ticket());
+        async move {
+            assert_outside(&pool);
+            let _waiting = pool.note_foreign_wait();
+            pool.admission.until_idle(ticket).await;
+            pool.workers.until_settled().await;
+        }
     }
 
     /// Refuses new tasks, and lets the queued and running ones finish. It does not wait for them.
@@ -43,15 +72,30 @@ impl PoolHandle {
 
     /// Refuses new tasks, and returns the queued ones, oldest first. It does not wait for running
     /// tasks, for which [`should_stop`](crate::should_stop) turns true.
+    ///
+    /// If a running task of this pool waits for a task that this or any other pool has returned,
+    /// that task is [cancelled](crate::TaskError::Cancelled). So the pool can end while you keep
+    /// the list.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<Task> {
         let pool = &*self.0;
-        shut_down(pool, RunState::Stop, || {
+        let queued: Vec<RawTask> = shut_down(pool, RunState::Stop, || {
+            announce_stop();
             iter::from_fn(|| pool.queue.pop(&mut None).ok())
-                .filter_map(|entry| pool.tombstones.take_out(entry.into_task(), &pool.admission))
-                .map(|task| Task::new(task, self.0.clone()))
+                .filter_map(|entry| {
+                    pool.tombstones.take_out(entry.into_task(), Exit::Returned, &pool.admission)
+                })
                 .collect()
-        })
+        });
+        pool.workers.call_stop_callbacks();
+        let hand_back = |mut task: RawTask| {
+            if task.promise().is_some_and(Promise::is_internal) {
+                task::abandon(&mut task, TaskError::Cancelled, &pool.reporter);
+                return None;
+            }
+            Some(Task::new(task, self.0.clone())).inspect(Task::announce_departure)
+        };
+        queued.into_iter().filter_map(hand_back).collect()
     }
 
     /// Shuts the pool down and waits for it, for `limit` at most. Then it stops the pool, as
@@ -75,6 +119,7 @@ impl PoolHandle {
     #[doc(alias = "awaitTermination")]
     pub fn wait_terminated(&self, limit: Duration) -> bool {
         let pool = &*self.0;
+        let _waiting = pool.note_foreign_wait();
         !pool.id.needs_this_thread() && pool.workers.wait_terminated(Deadline::after(limit))
     }
 
@@ -88,8 +133,19 @@ impl PoolHandle {
     /// ```
     pub fn terminated(&self) -> impl Future<Output = ()> + Send + use<> {
         let pool = self.0.clone();
-        async move { pool.workers.terminated().await }
+        async move {
+            let _waiting = pool.note_foreign_wait();
+            pool.workers.terminated().await
+        }
     }
+}
+
+fn assert_outside(pool: &Pool) {
+    assert!(
+        !pool.id.needs_this_thread(),
+        "wait_idle was called from inside pool {:?}, which would wait for itself for ever",
+        pool.reporter.pool_name(),
+    );
 }
 
 /// Advances the run state, closes the queue, and lets `drain` take what is in it.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::pool::config::{BuildError, Config, Growth};
 use crate::pool::ctl::Snapshot;
 use crate::pool::shared::{Pool, PoolHandle};
-use crate::pool::worker::{start_idle_worker, start_idle_workers};
+use crate::pool::worker::{drop_error, start_idle_worker, start_idle_workers};
 use crate::sync::fence;
 
 impl PoolHandle {
@@ -45,8 +45,9 @@ impl PoolHandle {
         pool.admission.wake_all_submitters();
         wake_affected_workers(pool, &replaced[0]);
         // A failure leaves the backlog to the workers that there are.
-        let started = start_idle_workers(&self.0, |ctl| is_short_of_workers(pool, ctl));
-        pool.reporter.guard(|| drop(started));
+        if let Err(error) = start_idle_workers(&self.0, |ctl| is_short_of_workers(pool, ctl)) {
+            drop_error(pool, error);
+        }
         drop(replaced);
         Ok(())
     }

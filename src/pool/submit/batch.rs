@@ -4,7 +4,7 @@ use std::iter;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::reply::NoHandle;
-use super::submission::Submission;
+use super::submission::{Options, Submission};
 use crate::pool::rejected::Rejected;
 use crate::pool::shared::{Pool, PoolHandle};
 use crate::sync::{fence, scaled};
@@ -36,7 +36,7 @@ impl PoolHandle {
     ) -> Result<(), Rejected<Vec<J>>> {
         let (mut jobs, mut chunk) = (jobs.into_iter().fuse(), Vec::new());
         loop {
-            // The iterator is user code, which must not chunk while permits are held for it.
+            // The iterator is user code, which must not run while permits are held for it.
             chunk.extend(jobs.by_ref().take(CHUNK));
             if chunk.is_empty() {
                 return Ok(());
@@ -64,11 +64,11 @@ fn execute_chunk<J: Job<Output = ()>>(
             false => pool.growth_threshold(ctl, !ctl.is_at_max()),
         };
         let mut grant = pool.admission.try_acquire_many(jobs.len(), ceiling);
-        let submission = Submission::for_batch(handle);
+        let submission = Submission::new(handle, Options::BATCH);
         while !grant.is_empty()
             && let Some(job) = jobs.next()
         {
-            submission.execute::<J, NoHandle>(job, None, &mut grant)?;
+            submission.execute::<J, NoHandle>(job, &mut grant)?;
         }
     }
     jobs.try_for_each(|job| handle.execute(job))

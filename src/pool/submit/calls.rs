@@ -1,5 +1,8 @@
 //! The calls that offer a task to a pool.
 
+use super::options::send;
+use super::reply::{NoHandle, WithHandle};
+use super::submission::Options;
 use crate::pool::rejected::Rejected;
 use crate::pool::shared::PoolHandle;
 use crate::task::{Job, TaskHandle};
@@ -22,7 +25,7 @@ impl PoolHandle {
     /// ```
     #[inline]
     pub fn execute<J: Job<Output = ()>>(&self, job: J) -> Result<(), Rejected<J>> {
-        self.task().execute(job)
+        send::<J, NoHandle>(self, Options::PLAIN, job)
     }
 
     /// Like [`execute`](Self::execute), but a full pool gives the job back whatever its policy.
@@ -32,7 +35,7 @@ impl PoolHandle {
     /// As `execute`, under [`Reject`](crate::WhenFull::Reject).
     #[inline]
     pub fn try_execute<J: Job<Output = ()>>(&self, job: J) -> Result<(), Rejected<J>> {
-        self.task().try_execute(job)
+        send::<J, NoHandle>(self, Options::TRY, job)
     }
 
     /// Like [`execute`](Self::execute), with a handle for the outcome. It allocates once.
@@ -47,7 +50,7 @@ impl PoolHandle {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn submit<J: Job>(&self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.task().submit(job)
+        send::<J, WithHandle<_>>(self, Options::PLAIN, job)
     }
 
     /// Like [`submit`](Self::submit), but a full pool gives the job back whatever its policy.
@@ -56,7 +59,7 @@ impl PoolHandle {
     ///
     /// As `execute`, under [`Reject`](crate::WhenFull::Reject).
     pub fn try_submit<J: Job>(&self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.task().try_submit(job)
+        send::<J, WithHandle<_>>(self, Options::TRY, job)
     }
 
     /// Like [`execute`](Self::execute), but on a full pool it awaits room, whatever the policy and

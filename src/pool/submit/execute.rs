@@ -9,14 +9,20 @@
 use std::time::Duration;
 
 use super::reply::Reply;
+use super::room::wait_for_room;
 use super::submission::{Answer, Submission};
-use crate::pool::admission::Grant;
+use crate::pool::admission::{Grant, Permit};
 use crate::pool::config::WhenFull;
 use crate::pool::ctl::Snapshot;
 use crate::pool::rejected::RejectReason::{self, Full, NoThread, ShutDown};
 use crate::pool::shared::Pool;
 use crate::pool::worker_set::is_in_any_callback;
-use crate::task::{self, Job, Key, TaskError};
+use crate::stack;
+use crate::task::{self, Exit, Job, TaskError};
+use crate::wait::Deadline;
+
+/// How long another pool's factory or hook waits for this pool's first worker to start.
+const CALLBACK_WAIT: Duration = Duration::from_secs(1);
 
 impl<'pool> Submission<'pool> {
     /// Submits one job. `grant` is empty, unless the caller has acquired a permit already.
@@ -24,7 +30,6 @@ impl<'pool> Submission<'pool> {
     pub(crate) fn execute<J: Job, R: Reply<J::Output>>(
         self,
         mut job: J,
-        key: Option<Key>,
         grant: &mut Grant<'pool>,
     ) -> Answer<J, R> {
         let pool = self.pool();
@@ -32,7 +37,7 @@ impl<'pool> Submission<'pool> {
         if grant.is_empty() {
             match pool.admission.try_acquire(pool) {
                 Ok(acquired) => *grant = acquired,
-                Err(reason) => return self.apply_policy::<J, R>(job, key, reason),
+                Err(reason) => return self.apply_policy::<J, R>(job, reason),
             }
         }
         let mut start_has_failed = false;
@@ -53,12 +58,14 @@ impl<'pool> Submission<'pool> {
 
             if should_queue && ctl.running() > 0 {
                 // SAFETY: the grant is this pool's, and `ctl`, read after it, is not shut down.
-                return unsafe { self.enqueue::<J, R>(job, key, grant) };
+                return unsafe { self.enqueue::<J, R>(job, grant) };
             }
             // There is no worker yet to take a queued task, but one may be about to start.
-            if should_queue && can_wait_for_start(ctl) {
+            if should_queue && ctl.starting() > 0 && (ctl.is_at_max() || !is_in_any_callback()) {
                 let permit = grant.take_permit();
-                pool.workers.wait_for_start(ctl, &permit);
+                if !wait_for_start(pool, ctl, &permit) {
+                    return self.release_and_refuse::<J, R>(job, permit, NoThread);
+                }
                 grant.put_back(permit);
                 continue;
             }
@@ -81,7 +88,6 @@ impl<'pool> Submission<'pool> {
     fn apply_policy<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
-        key: Option<Key>,
         reason: RejectReason,
     ) -> Answer<J, R> {
         if reason != Full || !self.follows_policy() {
@@ -91,10 +97,17 @@ impl<'pool> Submission<'pool> {
         let policy = pool.config.when_full();
         let acquired = match &*policy {
             WhenFull::Reject => Err(Full),
-            WhenFull::Wait => pool.admission.wait_for_permit(Duration::MAX, pool),
-            WhenFull::WaitFor(limit) => pool.admission.wait_for_permit(*limit, pool),
+            WhenFull::Wait => wait_for_room(pool, Duration::MAX, || true),
+            WhenFull::WaitFor(limit) => wait_for_room(pool, *limit, || true),
             WhenFull::DiscardOldest => pool.admission.overcommit(pool),
-            WhenFull::CallerRuns => return self.run_on_caller::<J, R>(job),
+            WhenFull::CallerRuns if stack::has_room_on_caller() => {
+                return self.run_on_caller::<J, R>(job);
+            }
+            // Tasks that submit tasks have nested so deeply that the stack must unwind first.
+            WhenFull::CallerRuns => match pool.admission.overcommit(pool) {
+                Err(Full) => return self.run_on_caller::<J, R>(job),
+                acquired => acquired,
+            },
             WhenFull::Discard => return self.discard::<J, R>(job),
             WhenFull::Custom(custom) => return self.ask_policy::<J, R>(job, custom),
         };
@@ -102,11 +115,10 @@ impl<'pool> Submission<'pool> {
             Ok(grant) => grant,
             Err(reason) => return self.refuse::<J, R>(job, reason),
         };
-        let urgency = pool.queue.urgency(self.level(), key.is_some());
-        let answer = self.execute::<J, R>(job, key, &mut grant);
+        let answer = self.execute::<J, R>(job, &mut grant);
         // The new task goes in first, so that a pool which shuts down meanwhile loses nothing.
         if matches!(*policy, WhenFull::DiscardOldest) && answer.is_ok() {
-            discard_oldest(pool, urgency);
+            discard_oldest(pool, self.urgency());
         }
         answer
     }
@@ -119,11 +131,14 @@ fn is_queue_full(pool: &Pool, ctl: Snapshot, can_start: bool) -> bool {
     pool.admission.holds_more_than(pool.growth_threshold(ctl, can_start))
 }
 
-/// Whether a worker is being started, which may yet fail, and this thread can wait to see. It
-/// cannot from inside a factory, since that start may be waiting for it.
+/// Waits for the end of a thread start, which may yet fail. Returns false if it had to give up. The
+/// permit shows that the caller does not hold the producer token.
 #[cold]
-fn can_wait_for_start(ctl: Snapshot) -> bool {
-    ctl.starting() > 0 && !is_in_any_callback()
+fn wait_for_start(pool: &Pool, seen: Snapshot, _permit: &Permit<'_>) -> bool {
+    // The start may be waiting for this very thread: for certain if this is its own factory, and
+    // possibly if this is another pool's factory or hook.
+    let limit = if is_in_any_callback() { CALLBACK_WAIT } else { Duration::MAX };
+    !pool.id.is_calling_back() && pool.workers.wait_for_start(seen, Deadline::after(limit))
 }
 
 /// If the pool is overfull, drops the oldest of its least urgent tasks, unless that is more urgent
@@ -132,7 +147,7 @@ fn discard_oldest(pool: &Pool, urgency: u8) {
     while pool.admission.is_overcommitted()
         && let Some(oldest) = pool.queue.pop_least_urgent(urgency)
     {
-        if let Some(mut task) = pool.tombstones.take_out(oldest, &pool.admission) {
+        if let Some(mut task) = pool.tombstones.take_out(oldest, Exit::Dropped, &pool.admission) {
             return task::abandon(&mut task, TaskError::Discarded, &pool.reporter);
         }
     }

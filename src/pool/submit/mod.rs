@@ -8,6 +8,7 @@
 //! | `batch` | `execute_all`, which acquires many permits at once |
 //! | `execute` | a permit and the three steps; and the policies, for when there is no permit |
 //! | `submission` | the ways to hand a job over: to a slot, to the queue, to a worker or a policy |
+//! | `room` | waiting for a permit, unless that would be a deadlock |
 //! | `reply` | the difference between `execute` and `submit`: whether a handle is kept |
 //!
 //! A job keeps its own type until the moment that it is handed over. So on the fast path it is
@@ -18,8 +19,12 @@ mod calls;
 mod execute;
 mod options;
 mod reply;
+mod room;
 mod submission;
 
 pub use options::TaskOptions;
-pub(super) use reply::NoHandle;
-pub(super) use submission::{Submission, refusal};
+pub(super) use reply::{NoHandle, Reply, WithHandle};
+#[cfg(feature = "overflow")]
+pub(super) use room::await_room;
+pub(super) use room::wait_for_room;
+pub(super) use submission::{Options, Submission, refusal};

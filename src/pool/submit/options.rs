@@ -3,8 +3,9 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::reply::{NoHandle, Reply};
-use super::submission::{Answer, Submission};
+use super::reply::{NoHandle, Reply, WithHandle};
+use super::room::await_room;
+use super::submission::{Answer, Options, Submission};
 use crate::pool::admission::Grant;
 use crate::pool::rejected::Rejected;
 use crate::pool::shared::PoolHandle;
@@ -13,8 +14,8 @@ use crate::task::{Job, Key, TaskHandle};
 /// [Options](PoolHandle::task) for one task, followed by any of the calls that submit one.
 #[must_use = "options do nothing until a task is submitted with them"]
 pub struct TaskOptions<'pool> {
-    submission: Submission<'pool>,
-    key: Option<Key>,
+    pool: &'pool PoolHandle,
+    options: Options,
 }
 
 impl PoolHandle {
@@ -31,7 +32,7 @@ impl PoolHandle {
     /// ```
     #[inline]
     pub fn task(&self) -> TaskOptions<'_> {
-        TaskOptions { submission: Submission::new(self), key: None }
+        TaskOptions { pool: self, options: Options::new() }
     }
 }
 
@@ -40,14 +41,14 @@ impl TaskOptions<'_> {
     /// least urgent. A level above the queue's highest counts as that. Other queues ignore it.
     #[inline]
     pub fn priority(mut self, level: u8) -> Self {
-        self.submission = self.submission.with_level(level);
+        self.options.level = level;
         self
     }
 
     /// The task's key in a [keyed queue](crate::Queue::keyed): the least goes first. Other queues
     /// ignore it.
     pub fn key(mut self, key: impl Ord + Send + Sync + 'static) -> Self {
-        self.key = Some(Key::new(key));
+        self.options.key = Some(Key::new(key));
         self
     }
 
@@ -58,7 +59,7 @@ impl TaskOptions<'_> {
     /// its handle, or give it a capture with a `Drop`.
     #[inline]
     pub fn expires_in(mut self, limit: Duration) -> Self {
-        self.submission = self.submission.with_expiry(limit);
+        self.options.expires_in = Some(limit);
         self
     }
 
@@ -77,13 +78,13 @@ impl TaskOptions<'_> {
     /// [`PoolHandle::submit`], with these options.
     #[inline(always)]
     pub fn submit<J: Job>(self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.send::<J, TaskHandle<_>>(job)
+        self.send::<J, WithHandle<_>>(job)
     }
 
     /// [`PoolHandle::try_submit`], with these options.
     #[inline(always)]
     pub fn try_submit<J: Job>(self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.without_policy().send::<J, TaskHandle<_>>(job)
+        self.without_policy().send::<J, WithHandle<_>>(job)
     }
 
     /// [`PoolHandle::execute_async`], with these options.
@@ -93,34 +94,43 @@ impl TaskOptions<'_> {
 
     /// [`PoolHandle::submit_async`], with these options.
     pub async fn submit_async<J: Job>(self, job: J) -> Result<TaskHandle<J::Output>, Rejected<J>> {
-        self.send_async::<J, TaskHandle<_>>(job).await
-    }
-
-    #[inline]
-    fn without_policy(self) -> Self {
-        Self { submission: self.submission.without_policy(), ..self }
+        self.send_async::<J, WithHandle<_>>(job).await
     }
 
     #[inline(always)]
     fn send<J: Job, R: Reply<J::Output>>(self, job: J) -> Answer<J, R> {
-        let mut grant = Grant::empty(&self.submission.pool().admission);
-        self.submission.execute::<J, R>(job, self.key, &mut grant)
+        send::<J, R>(self.pool, &self.options, job)
+    }
+
+    #[inline]
+    fn without_policy(self) -> Self {
+        Self { options: self.options.without_policy(), ..self }
     }
 
     async fn send_async<J: Job, R: Reply<J::Output>>(self, job: J) -> Answer<J, R> {
-        let pool = self.submission.pool();
-        match pool.admission.acquire_async(pool).await {
-            Ok(permit) => self.submission.execute::<J, R>(job, self.key, &mut permit.into()),
-            Err(reason) => self.submission.refuse::<J, R>(job, reason),
+        let submission = Submission::new(self.pool, &self.options);
+        match await_room(submission.pool()).await {
+            Ok(permit) => submission.execute::<J, R>(job, &mut permit.into()),
+            Err(reason) => submission.refuse::<J, R>(job, reason),
         }
     }
+}
+
+/// Submits a job for which the caller has no permit yet.
+#[inline(always)]
+pub(super) fn send<J: Job, R: Reply<J::Output>>(
+    pool: &PoolHandle,
+    options: &Options,
+    job: J,
+) -> Answer<J, R> {
+    Submission::new(pool, options).execute::<J, R>(job, &mut Grant::empty(&pool.0.admission))
 }
 
 impl fmt::Debug for TaskOptions<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TaskOptions")
-            .field("priority", &self.submission.level())
-            .field("expires_in", &self.submission.expires_in())
+            .field("priority", &self.options.level)
+            .field("expires_in", &self.options.expires_in.or(self.pool.0.settings.expires_in))
             .finish_non_exhaustive()
     }
 }

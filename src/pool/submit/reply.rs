@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use crate::pool::shared::Pool;
-use crate::task::{Job, Location, RawTask, Task, TaskHandle, Tracker};
+use crate::task::{Job, Location, RawTask, Task, TaskHandle};
 use crate::wait::Moment;
 
 /// What a submitter keeps of its job: nothing, or a handle.
 pub(crate) trait Reply<T>: Sized {
     /// What the submitter gets. To convert a `Result` afterwards would cost a third of a submit.
     type Kept;
+
+    /// Whether a job that is a `Task` is put inside a new task, rather than queued as it is.
+    const WRAPS_JOB: bool;
 
     fn keep(self) -> Self::Kept;
 
@@ -27,11 +30,12 @@ pub(crate) trait Reply<T>: Sized {
     fn unpack<J: Job<Output = T>>(&self, task: RawTask, pool: &Arc<Pool>) -> Result<J, Task>;
 }
 
-/// What `execute` keeps. It is empty unless the job is a [`Task`] that returns to its own pool.
-pub(crate) struct NoHandle(Option<Tracker>);
+/// What `execute` keeps.
+pub(crate) struct NoHandle;
 
 impl Reply<()> for NoHandle {
     type Kept = ();
+    const WRAPS_JOB: bool = false;
 
     #[inline]
     fn keep(self) {}
@@ -45,15 +49,11 @@ impl Reply<()> for NoHandle {
         if RawTask::would_leave_empty_box::<J>(expiry.is_some()) {
             pool.recycler.before_allocating();
         }
-        (Self(Task::tracker_for(&job, &**pool)), Task::erase(job, expiry))
+        (Self, Task::erase(job, expiry))
     }
 
     #[inline]
-    fn placed(&mut self, location: Option<Location>) {
-        if let (Some(tracker), Some(_)) = (&self.0, location) {
-            tracker.note_resubmitted();
-        }
-    }
+    fn placed(&mut self, _: Option<Location>) {}
 
     #[cold]
     fn unpack<J: Job<Output = ()>>(&self, task: RawTask, pool: &Arc<Pool>) -> Result<J, Task> {
@@ -61,12 +61,16 @@ impl Reply<()> for NoHandle {
     }
 }
 
-impl<T> Reply<T> for TaskHandle<T> {
-    type Kept = Self;
+/// What `submit` keeps. A task that `IS_INTERNAL` is never counted as failed, or given to a user.
+pub(crate) struct WithHandle<T, const IS_INTERNAL: bool = false>(TaskHandle<T>);
+
+impl<T, const IS_INTERNAL: bool> Reply<T> for WithHandle<T, IS_INTERNAL> {
+    type Kept = TaskHandle<T>;
+    const WRAPS_JOB: bool = true;
 
     #[inline]
-    fn keep(self) -> Self {
-        self
+    fn keep(self) -> TaskHandle<T> {
+        self.0
     }
 
     #[inline]
@@ -75,17 +79,17 @@ impl<T> Reply<T> for TaskHandle<T> {
         expiry: Option<Moment>,
         pool: &Arc<Pool>,
     ) -> (Self, RawTask) {
-        let (handle, promise) = Self::new(job, expiry, pool.clone());
-        (handle, RawTask::expiring(promise, expiry))
+        let (handle, promise) = TaskHandle::new(job, expiry, pool.clone(), IS_INTERNAL);
+        (Self(handle), RawTask::expiring(promise, expiry))
     }
 
     #[inline]
     fn placed(&mut self, location: Option<Location>) {
-        self.set_location(location);
+        self.0.set_location(location);
     }
 
     #[cold]
     fn unpack<J: Job<Output = T>>(&self, task: RawTask, pool: &Arc<Pool>) -> Result<J, Task> {
-        self.take_back(task).map_err(|other| Task::new(other, pool.clone()))
+        self.0.take_back(task).map_err(|other| Task::new(other, pool.clone()))
     }
 }

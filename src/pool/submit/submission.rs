@@ -13,10 +13,11 @@ use crate::pool::ctl::Snapshot;
 use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
 use crate::pool::rejected::{Rejected, SubmitError};
 use crate::pool::shared::{Pool, PoolHandle};
-use crate::pool::worker::{FirstTask, NotStarted, start_worker};
+use crate::pool::worker::{FirstTask, NotStarted, drop_error, start_worker};
 use crate::queue::ReservedSlot;
+use crate::stack;
 use crate::sync::{fence, fence_after_rmw};
-use crate::task::{self, Counted, Job, Key, Observed, Offer, Rank, Task, TaskError};
+use crate::task::{self, Counted, Job, Key, Location, Observed, Offer, Rank, Task, TaskError};
 use crate::wait::Moment;
 
 /// What the submitter keeps of its job, or the job itself if it was refused.
@@ -50,44 +51,48 @@ enum Timing {
     RunOnly,
 }
 
-/// A task's options, except for its key. With nothing to drop, they can stay in registers.
-#[derive(Clone, Copy)]
-pub(crate) struct Submission<'pool> {
-    handle: &'pool PoolHandle,
+/// What a submitter has chosen for one task.
+pub(crate) struct Options {
     call: Call,
-    level: u8,
-    expires_in: Option<Duration>,
+    pub(super) level: u8,
+    pub(super) key: Option<Key>,
+    /// In place of the pool's own limit.
+    pub(super) expires_in: Option<Duration>,
 }
 
-impl<'pool> Submission<'pool> {
-    #[inline]
-    pub(crate) fn new(handle: &'pool PoolHandle) -> Self {
-        Self { handle, call: Call::Plain, level: 0, expires_in: handle.0.settings.expires_in }
-    }
+impl Options {
+    pub(crate) const PLAIN: &Self = &Self::of(Call::Plain);
+    pub(super) const TRY: &Self = &Self::of(Call::Try);
+    pub(super) const BATCH: &Self = &Self::of(Call::Batch);
+    pub(crate) const LAYER: &Self = &Self::of(Call::Layer);
 
     #[inline]
-    pub(crate) fn for_layer(handle: &'pool PoolHandle) -> Self {
-        Self { handle, call: Call::Layer, level: 0, expires_in: None }
+    pub(super) fn new() -> Self {
+        Self::of(Call::Plain)
     }
 
-    #[inline]
-    pub(super) fn for_batch(handle: &'pool PoolHandle) -> Self {
-        Self { call: Call::Batch, ..Self::new(handle) }
+    const fn of(call: Call) -> Self {
+        Self { call, level: 0, key: None, expires_in: None }
     }
 
     #[inline]
     pub(super) fn without_policy(self) -> Self {
         Self { call: Call::Try, ..self }
     }
+}
 
-    #[inline]
-    pub(super) fn with_level(self, level: u8) -> Self {
-        Self { level, ..self }
-    }
+/// A pool and a task's options. As two pointers it stays in registers, and the compiler folds
+/// constant options away.
+#[derive(Clone, Copy)]
+pub(crate) struct Submission<'pool> {
+    handle: &'pool PoolHandle,
+    options: &'pool Options,
+}
 
-    #[inline]
-    pub(super) fn with_expiry(self, limit: Duration) -> Self {
-        Self { expires_in: Some(limit), ..self }
+impl<'pool> Submission<'pool> {
+    #[inline(always)]
+    pub(crate) fn new(handle: &'pool PoolHandle, options: &'pool Options) -> Self {
+        Self { handle, options }
     }
 
     #[inline(always)]
@@ -96,15 +101,18 @@ impl<'pool> Submission<'pool> {
     }
 
     pub(super) fn follows_policy(self) -> bool {
-        self.call == Call::Plain
+        self.options.call == Call::Plain
     }
 
-    pub(super) fn level(self) -> u8 {
-        self.level
+    pub(super) fn urgency(self) -> u8 {
+        self.pool().queue.urgency(self.options.level, self.options.key.is_some())
     }
 
-    pub(super) fn expires_in(self) -> Option<Duration> {
-        self.expires_in
+    #[inline(always)]
+    fn expiry(self) -> Option<Moment> {
+        let pools_limit =
+            self.pool().settings.expires_in.filter(|_| self.options.call != Call::Layer);
+        self.options.expires_in.or(pools_limit).map(Moment::after)
     }
 
     /// Puts a job in the queue, and wakes a worker if one is needed.
@@ -116,26 +124,25 @@ impl<'pool> Submission<'pool> {
     pub(super) unsafe fn enqueue<J: Job, R: Reply<J::Output>>(
         self,
         job: J,
-        key: Option<Key>,
         grant: &mut Grant<'pool>,
     ) -> Answer<J, R> {
         let pool = self.pool();
         // The token's holder must run no user code. Keys compare by user code, and to unwrap a
         // `Task` may drop another pool and its hooks.
-        let token = grant.token().filter(|_| key.is_none() && !Task::is_type::<J>());
+        let token = grant.token().filter(|_| self.options.key.is_none() && !Task::is_type::<J>());
         // SAFETY: the caller's promise is passed on.
         let Some(slot) = token.and_then(|token| unsafe { self.reserve_slot(token) }) else {
-            return self.push::<J, R>(job, key, grant.take_permit());
+            return self.push::<J, R>(job, grant.take_permit());
         };
 
         // The fast path: plain stores into the single-producer ring.
-        let (mut reply, task) = R::pack(job, self.expires_in.map(Moment::after), &self.handle.0);
+        let (mut reply, task) = R::pack(job, self.expiry(), &self.handle.0);
         reply.placed(Some(slot.fill(task)));
         let kept = reply.keep();
         grant.spend_one();
         // Our only fence came with the permit, before the push. A worker that has gone to sleep
         // since then has seen the task, or has seen the token held and will soon wake by itself.
-        if self.call != Call::Batch && pool.workers.has_sleepers() {
+        if self.options.call != Call::Batch && pool.workers.has_sleepers() {
             // Pairs with the fence of a worker that retires.
             fence(SeqCst);
             pool.wake_workers();
@@ -154,25 +161,20 @@ impl<'pool> Submission<'pool> {
         // SAFETY: the slot borrows the token, which has one holder at a time and passes on by
         // release and acquire. A shutdown that the holder has not seen will see the token held, and
         // waits for it before it closes the queue.
-        unsafe { self.pool().queue.reserve_slot(self.level) }
+        unsafe { self.pool().queue.reserve_slot(self.options.level) }
     }
 
     /// The slower way into the queue, which any number of submitters can take at once.
     #[inline(never)]
-    fn push<J: Job, R: Reply<J::Output>>(
-        self,
-        job: J,
-        key: Option<Key>,
-        permit: Permit<'pool>,
-    ) -> Answer<J, R> {
+    fn push<J: Job, R: Reply<J::Output>>(self, job: J, permit: Permit<'pool>) -> Answer<J, R> {
         let pool = self.pool();
         let push = |offer: &mut Offer| {
-            offer.rank = Rank { level: self.level, key };
+            offer.rank = Rank { level: self.options.level, key: self.options.key.clone() };
             if !pool.queue.push(offer) {
                 return Err(ShutDown);
             }
             permit.spend();
-            if self.call != Call::Batch {
+            if self.options.call != Call::Batch {
                 // Pairs with the fence of a worker that goes to sleep, or retires.
                 fence_after_rmw();
                 pool.wake_workers();
@@ -197,7 +199,9 @@ impl<'pool> Submission<'pool> {
             let first_task = FirstTask { offer, permit: &mut permit };
             start_worker(&self.handle.0, seen, Some(first_task)).map_err(|why| {
                 let has_failed = matches!(why, NotStarted::Failed(_));
-                self.pool().reporter.guard(|| drop(why));
+                if let NotStarted::Failed(error) = why {
+                    drop_error(self.pool(), error);
+                }
                 (permit.expect("only a worker that starts takes the permit"), has_failed)
             })
         };
@@ -211,7 +215,7 @@ impl<'pool> Submission<'pool> {
         // To record a wait of zero would improve the figures just when the queue is full.
         self.divert::<J, R>(job, Timing::RunOnly, |offer| {
             reporter.count(Counted::CallerRan);
-            _ = task::run(offer.task(), reporter);
+            stack::run_on_caller(|| _ = task::run(offer.task(), reporter));
             Ok(())
         })
     }
@@ -266,7 +270,7 @@ impl<'pool> Submission<'pool> {
         // A `Task` keeps the context that it has, as it does its expiry.
         if Observer::CAN_EXIST
             && !Task::is_type::<J>()
-            && self.call != Call::Layer
+            && self.options.call != Call::Layer
             && let Some(context) = self.pool().reporter.submit_context()
         {
             let context = match timing {
@@ -286,11 +290,18 @@ impl<'pool> Submission<'pool> {
         take: impl FnOnce(&mut Offer) -> Result<(), Why>,
         give_back: impl FnOnce(J, Why) -> Error,
     ) -> Result<R::Kept, Error> {
-        let pool = &self.handle.0;
-        let (mut reply, task) = R::pack(job, self.expires_in.map(Moment::after), pool);
+        let (pool, forwarder) = (&self.handle.0, Task::forwarder_for(&job));
+        let (mut reply, task) = R::pack(job, self.expiry(), pool);
         let mut offer = Offer::new(task);
         match take(&mut offer) {
-            Ok(()) => reply.placed(offer.location),
+            Ok(()) => {
+                reply.placed(offer.location);
+                if let (Some(forwarder), Some(location)) = (forwarder, offer.location) {
+                    // `submit` puts a `Task` inside a new task, and the queue entry is that one's.
+                    let location = if R::WRAPS_JOB { Location::NoEntry } else { location };
+                    forwarder.arrived(pool.clone(), location);
+                }
+            }
             Err(why) => {
                 // A custom policy that returns some other task has kept ours. We drop the other.
                 if let Ok(job) = reply.unpack(offer.take(), pool) {
@@ -323,7 +334,7 @@ impl<'pool> Submission<'pool> {
 
     #[inline(always)]
     fn rejected<J>(self, job: J, reason: RejectReason) -> Rejected<J> {
-        Rejected::new(job, refusal(self.pool(), reason, self.call != Call::Layer))
+        Rejected::new(job, refusal(self.pool(), reason, self.options.call != Call::Layer))
     }
 }
 

@@ -1,12 +1,18 @@
 //! What a pool does for the handles of its tasks.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::blocked::{request_stand_in, run_on_stand_in};
 use super::run::Worker;
 use crate::pool::shared::Pool;
+use crate::pool::worker_set::WaitEdge;
 use crate::sync::fence;
-use crate::task::{Claim, Executor, Host, Location, Reporter, Tombstone, Withdrawal};
-use crate::wait::Spinner;
+use crate::task::{
+    Awaited, Executor, Host, Location, Reporter, Role, StopCallback, Tombstone, WaitGuard,
+    Withdrawal,
+};
+use crate::wait::{Moment, Spinner};
 
 impl Host for Pool {
     fn executor(&self) -> &dyn Executor {
@@ -15,13 +21,22 @@ impl Host for Pool {
 
     fn withdraw(
         &self,
-        location: Location,
+        location: &Location,
         purpose: Withdrawal,
-        claim: &mut dyn FnMut(Tombstone) -> bool,
+        try_claim: &mut dyn FnMut(Tombstone) -> bool,
     ) {
         let Self { tombstones, queue, admission, workers, .. } = self;
-        if tombstones.create(location, purpose, claim, queue, admission)
-            && purpose == Withdrawal::Join
+        if *location == Location::NoEntry {
+            // The task has no permit of its own, and a stand-in needs one.
+            let needs_permit = purpose == Withdrawal::StandIn;
+            let permit = needs_permit.then(|| admission.force_acquire());
+            if try_claim(Tombstone::Uncounted)
+                && let Some(permit) = permit
+            {
+                permit.spend();
+            }
+        } else if tombstones.create(location, purpose, try_claim, queue, admission)
+            && matches!(purpose, Withdrawal::Join | Withdrawal::StandIn)
             && tombstones.compact_if_needed(queue, admission, workers)
         {
             // Pairs with the fence of a worker that goes to sleep.
@@ -31,11 +46,11 @@ impl Host for Pool {
     }
 }
 
-impl Executor for Pool {
-    fn id(&self) -> u64 {
-        self.id.number()
-    }
+fn own_worker() -> std::rc::Rc<Worker> {
+    Worker::current().expect("the caller has seen that this thread is a worker")
+}
 
+impl Executor for Pool {
     fn reporter(&self) -> &Reporter {
         &self.reporter
     }
@@ -44,11 +59,35 @@ impl Executor for Pool {
         self.settings.cpus.spinner()
     }
 
-    fn is_on_worker(&self) -> bool {
-        Worker::current().is_some_and(|worker| worker.belongs_to(self))
+    fn role(&self) -> Role {
+        match Worker::current() {
+            None => Role::Outsider,
+            Some(worker) if worker.pool().id == self.id => Role::Worker,
+            Some(_) => Role::ForeignWorker,
+        }
     }
 
-    fn run_inline(&self, claim: Claim<'_>) {
-        Worker::current().expect("only a worker runs a task inline").run_inline(claim);
+    fn run_on_stand_in(&self, task: &mut (dyn FnMut() + Send)) {
+        run_on_stand_in(&own_worker(), task);
+    }
+
+    fn request_stand_in(&self, task: Arc<dyn Awaited>, since: Moment) -> WaitGuard {
+        request_stand_in(&own_worker(), task, since)
+    }
+
+    fn note_foreign_wait(&self) -> Option<WaitGuard> {
+        let worker = Worker::current().filter(|worker| worker.pool().id != self.id)?;
+        let (edge, is_new) = worker.edge_to(self.id, false);
+        if is_new && edge.cycle().is_some() {
+            // This wait cannot give way, but one for room can.
+            worker.pool().admission.wake_blocked_submitters();
+            WaitEdge::wake_cycle_watchers();
+        }
+        Some(Box::new(edge))
+    }
+
+    fn when_waiters_pool_stops(&self, callback: StopCallback) -> Option<WaitGuard> {
+        Worker::current()?.pool().workers.call_on_stop(&callback);
+        Some(Box::new(callback))
     }
 }

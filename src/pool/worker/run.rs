@@ -3,20 +3,21 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use super::idle::Idler;
+use super::stand_in::StandIn;
+use super::waits::Waits;
 use crate::pool::admission::PoolView;
 use crate::pool::config::Wrapper;
 use crate::pool::ctl::RunState;
 use crate::pool::recycler::BoxBatch;
 use crate::pool::shared::Pool;
-use crate::pool::worker_set::WorkerRecord;
+use crate::pool::worker_set::{Activity, PoolId, WaitEdge, WorkerRecord};
 use crate::queue::NoTask;
-use crate::sync::{fence, fence_after_rmw, thread_local};
+use crate::sync::{fence_after_rmw, thread_local};
 use crate::task::{
-    self, Claim, Counted, EmptyBox, Ending, Panic, RawTask, Reporter, Runner, TaskError,
-    current_is_cancelled,
+    self, Awaited, EmptyBox, Ending, Exit, Panic, RawTask, Reporter, Runner, TaskError,
+    is_stop_requested, with_stop_signal,
 };
 use crate::wait::WaiterSlot;
 
@@ -26,6 +27,9 @@ thread_local! {
 
 /// Whether the task that calls this has been [cancelled](crate::TaskHandle::cancel), or its pool
 /// [stopped](crate::PoolHandle::shutdown_now). Outside a task it is false.
+///
+/// It is also true in all work that is done for such a task: in the tasks of its scopes, and in
+/// those that it runs by joining them. In a periodic job it is true once that has ended.
 ///
 /// Rust cannot interrupt a thread, so a long task should ask now and then.
 ///
@@ -41,27 +45,44 @@ thread_local! {
 /// ```
 #[doc(alias = "isInterrupted", alias = "is_cancelled")]
 pub fn should_stop() -> bool {
-    let is_stopped = |worker: Rc<Worker>| worker.pool.workers.ctl().has_reached(RunState::Stop);
-    current_is_cancelled() || Worker::current().is_some_and(is_stopped)
+    is_stop_requested() || Worker::current().is_some_and(|worker| worker.pool.is_stopped())
 }
 
-/// The whole life of a worker thread.
-pub(super) fn main(pool: &Arc<Pool>, record: &Arc<WorkerRecord>, wrapper: Wrapper) {
+/// What a new thread is for.
+#[derive(Clone)]
+pub(super) enum Duty {
+    Worker,
+    /// It serves these requests, on the CPUs of the worker with index `cpu`.
+    StandIn {
+        stand_in: Arc<StandIn>,
+        cpu: usize,
+    },
+}
+
+/// The whole life of a worker's or a stand-in's thread.
+pub(super) fn main(pool: &Arc<Pool>, record: &Arc<WorkerRecord>, duty: Duty, wrapper: Wrapper) {
     pool.id.adopt_this_thread();
     let mut not_begun = Some(record.take_first_task());
-    let slot = pool.workers.claim_slot();
-    pool.settings.cpus.move_worker(slot.index());
+    let (slot, first_index) = match duty {
+        Duty::Worker => (pool.workers.claim_slot(), 0),
+        Duty::StandIn { .. } => (pool.workers.claim_stand_in_slot(), pool.workers.ctl().max()),
+    };
     let worker = Rc::new(Worker {
         pool: pool.clone(),
         record: record.clone(),
-        index: slot.index(),
-        has_unsignalled_permit: Cell::new(false),
+        index: first_index + slot.index(),
+        counter: if matches!(duty, Duty::Worker) { slot.index() } else { usize::MAX },
+        duty,
+        pending_signal: Cell::new(None),
         empty_boxes: RefCell::new(BoxBatch::new()),
+        waits: Waits::default(),
+        is_starting_up: Cell::new(true),
     });
+    pool.settings.cpus.pin_this_thread(worker.cpu());
     CURRENT.with(|current| current.replace(Some(worker.clone())));
 
-    // The wrapper is user code, which may call `work` once, twice or never. Either way,
-    // the worker's loop runs exactly once.
+    // The wrapper is user code, which may call `work` once, twice or never. Either way, the
+    // worker's loop runs exactly once.
     let mut work = || not_begun.take().map_or((), |first_task| worker.work(&slot, first_task));
     pool.reporter.guard(|| wrapper(&mut work));
     work();
@@ -69,24 +90,64 @@ pub(super) fn main(pool: &Arc<Pool>, record: &Arc<WorkerRecord>, wrapper: Wrappe
     pool.remove_worker(record);
 }
 
-pub(super) struct Worker {
+/// Something that a worker has yet to tell other threads. That needs a fence first, so it is left
+/// until the next pop, whose CAS serves as one.
+#[derive(Clone, Copy)]
+enum Signal {
+    /// It has given back a permit.
+    Room,
+    /// It is no longer `Unsettled`.
+    Settled,
+}
+
+pub(crate) struct Worker {
     pool: Arc<Pool>,
     record: Arc<WorkerRecord>,
+    /// What the hooks are given.
     index: usize,
-    /// Whether it has given back a permit, and has yet to tell the submitters that wait for one.
-    /// That needs a fence first, and the CAS of the next pop serves as one.
-    has_unsignalled_permit: Cell<bool>,
+    /// Which count of completed tasks is this thread's own. A stand-in has none.
+    counter: usize,
+    duty: Duty,
+    pending_signal: Cell<Option<Signal>>,
     empty_boxes: RefCell<BoxBatch>,
+    waits: Waits,
+    /// True until the start hook has returned.
+    is_starting_up: Cell<bool>,
 }
 
 impl Worker {
-    pub(super) fn current() -> Option<Rc<Self>> {
+    pub(crate) fn current() -> Option<Rc<Self>> {
         // During the thread's destructors there is no worker, and perhaps no variable.
         CURRENT.try_with(|worker| worker.borrow().clone()).ok().flatten()
     }
 
-    pub(super) fn belongs_to(&self, pool: &Pool) -> bool {
-        self.pool.id == pool.id
+    pub(in crate::pool) fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    pub(super) fn is_stand_in(&self) -> bool {
+        matches!(self.duty, Duty::StandIn { .. })
+    }
+
+    pub(super) fn is_stand_in_starting_up(&self) -> bool {
+        self.is_stand_in() && self.is_starting_up.get()
+    }
+
+    /// The index that decides which CPUs this thread is pinned to.
+    pub(super) fn cpu(&self) -> usize {
+        match self.duty {
+            Duty::Worker => self.index,
+            Duty::StandIn { cpu, .. } => cpu,
+        }
+    }
+
+    pub(super) fn waits(&self) -> &Waits {
+        &self.waits
+    }
+
+    /// Records a wait for another pool. Also returns whether the edge is new.
+    pub(crate) fn edge_to(&self, pool: PoolId, is_breakable: bool) -> (Arc<WaitEdge>, bool) {
+        self.waits.edge(self.pool.id, pool, is_breakable)
     }
 
     fn work(&self, slot: &WaiterSlot<'_>, first_task: Option<RawTask>) {
@@ -95,13 +156,26 @@ impl Worker {
         if let Some(on_start) = &hooks.on_thread_start {
             pool.reporter.guard(|| on_start(self.index));
         }
-        match first_task {
-            Some(mut task) => self.run(&mut task),
-            None => self.record.set_busy(false),
-        }
-        self.serve(Idler::new(pool, slot));
+        self.is_starting_up.set(false);
+        // Through this signal, the helpers of a task's scope see the stop even in another pool.
+        with_stop_signal(&|| pool.is_stopped(), || match &self.duty {
+            Duty::Worker => {
+                match first_task {
+                    Some(mut task) => self.run(&mut task),
+                    None => {
+                        self.pending_signal.set(Some(Signal::Settled));
+                        self.end_task();
+                    }
+                }
+                self.serve(Idler::new(pool, slot));
+            }
+            Duty::StandIn { stand_in, .. } => stand_in.serve(|task| self.run_awaited(task)),
+        });
 
         CURRENT.with(RefCell::take);
+        // A waker or a destructor may have asked for a stand-in after the last task.
+        self.end_task();
+        self.waits.dismiss_stand_ins();
         if let Some(on_stop) = &hooks.on_thread_stop {
             pool.reporter.guard(|| on_stop(self.index));
         }
@@ -142,49 +216,85 @@ impl Worker {
     #[inline(always)]
     fn run(&self, task: &mut RawTask) {
         let pool = &*self.pool;
-        self.record.set_busy(true);
+        self.record.set_activity(Activity::InTask);
         if task.has_expired() {
             self.expire(task.take());
         } else if let Err(tombstone) = task::run(task, self) {
             pool.tombstones.reap(tombstone, &pool.admission);
         }
-        self.record.set_busy(false);
+        self.end_task();
+    }
+
+    pub(super) fn run_awaited(&self, task: &dyn Awaited) -> bool {
+        let has_run = task.run(self);
+        self.end_task();
+        self.signal_out_of_tasks();
+        has_run
     }
 
     #[cold]
     fn expire(&self, task: RawTask) {
         let pool = &*self.pool;
-        if let Some(mut task) = pool.tombstones.take_out(task, &pool.admission) {
+        self.become_unsettled();
+        if let Some(mut task) = pool.tombstones.take_out(task, Exit::Dropped, &pool.admission) {
             task::abandon(&mut task, TaskError::Expired, &pool.reporter);
         }
     }
 
-    /// Runs a task that the current task is joining. It runs under the joining task's permit.
-    pub(super) fn run_inline(&self, claim: Claim<'_>) {
-        task::run_claimed(claim, &Inline(self));
+    /// For a worker that is about to give back a permit, and has more to do for that task.
+    #[inline]
+    fn become_unsettled(&self) {
+        self.record.set_activity(Activity::Unsettled);
+        self.pending_signal.set(Some(Signal::Settled));
+    }
+
+    #[inline(always)]
+    fn end_task(&self) {
+        if self.waits.has_waited() {
+            self.end_waits();
+        }
+        self.record.set_activity(Activity::Idle);
+    }
+
+    /// A stand-in may be running a task whose wait was given up. Until that ends, it counts as this
+    /// worker's task.
+    #[cold]
+    fn end_waits(&self) {
+        // Signals may call wakers, which could wait for a task again, so they come first.
+        self.record.set_activity(Activity::InTask);
+        self.signal_out_of_tasks();
+        self.waits.end_task(|| {
+            if !self.is_stand_in() {
+                self.pool.workers.note_unblocked();
+            }
+        });
     }
 
     #[inline]
     fn signal_after_pop(&self) {
-        // Pairs with the fence of a submitter that goes to wait for room.
+        // Pairs with the fence of a thread that goes to wait for room, or for this worker.
         fence_after_rmw();
-        // The pop may have brought tombstones to the head, and those may hold permits.
         if self.pool.admission.has_waiters() {
+            // The pop may have brought tombstones to the head, and those may hold permits.
             self.pool.reap_tombstones();
+            self.send_pending_signal();
+        } else if let Some(Signal::Settled) = self.pending_signal.take() {
+            self.pool.workers.signal_settled();
         }
-        self.signal_returned_permit();
     }
 
     fn signal_out_of_tasks(&self) {
         self.pool.admission.fence_and_signal_if_idle();
-        self.signal_returned_permit();
+        self.send_pending_signal();
     }
 
-    /// Must follow a `SeqCst` fence, which pairs with that of a submitter that goes to wait.
+    /// Must follow a `SeqCst` fence.
     #[inline]
-    fn signal_returned_permit(&self) {
-        if self.has_unsignalled_permit.take() {
-            self.pool.admission.signal_room();
+    fn send_pending_signal(&self) {
+        match self.pending_signal.take() {
+            Some(Signal::Room) => self.pool.admission.signal_room(),
+            Some(Signal::Settled) => self.pool.workers.signal_settled(),
+            None => {}
         }
     }
 }
@@ -198,7 +308,7 @@ impl Runner for Worker {
     #[inline(always)]
     fn before_task(&self) {
         if let Some(before) = &self.pool.settings.hooks.before_task {
-            self.reporter().guard(&**before);
+            self.reporter().guard(&***before);
         }
     }
 
@@ -216,40 +326,28 @@ impl Runner for Worker {
 
     #[inline(always)]
     fn task_ended(&self, ending: Ending) {
-        let pool = &*self.pool;
-        if ending == Ending::Failed {
-            return pool.admission.release();
-        }
-        pool.admission.complete(self.index);
-        self.has_unsignalled_permit.set(true);
-        // The signal cannot be left to the next pop if user code comes first, since that code may
-        // wait for the submitter. A handle's waker is user code, and so are a keyed queue's keys.
-        if ending == Ending::CompletedWithHandle || pool.queue.has_keys() {
-            fence(SeqCst);
-            self.signal_returned_permit();
-        }
-    }
-}
-
-/// A worker that runs a task inside a join. The join has given back that task's permit already.
-struct Inline<'worker>(&'worker Worker);
-
-impl Runner for Inline<'_> {
-    fn reporter(&self) -> &Reporter {
-        self.0.reporter()
-    }
-
-    fn before_task(&self) {
-        self.0.before_task();
-    }
-
-    fn after_task(&self, panic: Option<&Panic>) {
-        self.0.after_task(panic);
-    }
-
-    fn task_ended(&self, ending: Ending) {
-        if ending != Ending::Failed {
-            self.reporter().count(Counted::CompletedInline);
+        let admission = &self.pool.admission;
+        match ending {
+            Ending::Completed => {
+                admission.complete(self.counter);
+                self.pending_signal.set(Some(Signal::Room));
+                // A keyed queue's pop runs user code, which may wait for the submitter.
+                if self.pool.queue.has_keys() {
+                    self.signal_out_of_tasks();
+                }
+            }
+            // The signals go out before the handle is woken. Its waker is user code, and its joiner
+            // may submit at once, after which nobody could see that the pool had been idle.
+            Ending::CompletedWithHandle => {
+                self.become_unsettled();
+                admission.complete(self.counter);
+                admission.fence_and_signal_if_idle();
+                admission.signal_room();
+            }
+            Ending::Failed => {
+                self.become_unsettled();
+                admission.release();
+            }
         }
     }
 }

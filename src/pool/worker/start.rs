@@ -1,16 +1,21 @@
-//! Starting a worker. This may lock, allocate and fail; only a growing pool comes here.
+//! Starting a worker or a stand-in. This may lock, allocate and fail; no steady submit comes here.
 
 use std::io;
 use std::sync::Arc;
 
-use super::run;
+use super::run::{self, Duty};
+use super::stand_in::StandIn;
 use crate::observe::Event;
 use crate::pool::admission::Permit;
-use crate::pool::config::{NewThread, Spawn};
+use crate::pool::config::{Factory, NewThread, Spawn};
 use crate::pool::ctl::Snapshot;
 use crate::pool::shared::Pool;
+use crate::pool::worker_set::WorkerRecord;
+use crate::stack;
 use crate::task::{Location, Offer, RawTask};
 use crate::unwind::catch;
+
+const STAND_IN_EXTRA_STACK: usize = 16 << 20;
 
 pub(crate) enum NotStarted {
     /// The control word changed, so the decision must be made again.
@@ -70,19 +75,71 @@ pub(crate) fn start_idle_worker(
 pub(crate) fn start_worker(
     pool: &Arc<Pool>,
     seen: Snapshot,
-    mut first_task: Option<FirstTask<'_, '_>>,
+    first_task: Option<FirstTask<'_, '_>>,
 ) -> Result<(), NotStarted> {
-    let record = pool.workers.begin_start(seen).ok_or(NotStarted::Raced)?;
+    let record = pool.workers.begin_start(seen, first_task.is_some()).ok_or(NotStarted::Raced)?;
     if seen.workers() == pool.config.idle().permanent_workers(seen.core()) {
         // Keep-alive applies from now on, also to workers that sleep without a time limit.
         pool.workers.wake_all();
     }
+    start_thread(pool, &record, pool.settings.hooks.factory(), &Duty::Worker, first_task).map_err(
+        |error| {
+            pool.workers.abort_start(|| pool.remove_worker(&record));
+            log_failure(pool, &error);
+            NotStarted::Failed(error)
+        },
+    )
+}
 
+/// Starts the thread of a stand-in, on the CPUs of the worker with index `cpu`. Returns false if
+/// the OS refused.
+pub(super) fn start_stand_in(pool: &Arc<Pool>, stand_in: &Arc<StandIn>, cpu: usize) -> bool {
+    let record = pool.workers.add_auxiliary();
+    let duty = Duty::StandIn { stand_in: stand_in.clone(), cpu };
+    // Without the thread, the worker would hang or overflow its stack. So a factory may shape the
+    // thread, but if it refuses, the thread is started without it.
+    let has_started = [pool.settings.hooks.factory(), None].into_iter().any(|factory| {
+        let Err(error) = start_thread(pool, &record, factory, &duty, None) else { return true };
+        log_failure(pool, &error);
+        drop_error(pool, error);
+        false
+    });
+    if !has_started {
+        pool.remove_worker(&record);
+    }
+    has_started
+}
+
+fn log_failure(pool: &Pool, error: &io::Error) {
+    // A subscriber that submits a task must not set off another start.
+    pool.id.call_back(|| pool.reporter.emit(Event::NoThread(error)));
+}
+
+/// The error may be the user's, whose destructor must not unwind, or set off another start.
+pub(crate) fn drop_error(pool: &Pool, error: io::Error) {
+    pool.id.call_back(|| pool.reporter.guard(|| drop(error)));
+}
+
+fn start_thread(
+    pool: &Arc<Pool>,
+    record: &Arc<WorkerRecord>,
+    factory: Option<&Factory>,
+    duty: &Duty,
+    mut first_task: Option<FirstTask<'_, '_>>,
+) -> io::Result<()> {
     let mut is_launched = false;
-    let answer = call_factory(pool, record.number(), &mut |builder, wrapper| {
-        let (own_pool, own_record) = (pool.clone(), record.clone());
-        let spawn = || builder.spawn(move || run::main(&own_pool, &own_record, wrapper));
-        pool.workers.launch(&record, spawn, || first_task.take().map(FirstTask::take))?;
+    let answer = call_factory(pool, factory, &mut |builder, stack_size, wrapper| {
+        // Nested tasks may use a quarter of the stack that the user has asked for. A stand-in gets
+        // more on top, so that a long chain of joins needs few of them.
+        let extra = if matches!(duty, Duty::Worker) { 0 } else { STAND_IN_EXTRA_STACK };
+        let builder = builder.stack_size(stack_size.saturating_add(extra));
+        let (own_pool, own_record, duty) = (pool.clone(), record.clone(), duty.clone());
+        let body = move || {
+            stack::set_budget(stack_size / 4, extra);
+            run::main(&own_pool, &own_record, duty, wrapper);
+        };
+        let spawn = || pool.workers.spawn(builder, body);
+        pool.workers.launch(record, spawn, || first_task.take().map(FirstTask::take))?;
         is_launched = true;
         Ok(())
     });
@@ -91,23 +148,22 @@ pub(crate) fn start_worker(
         pool.reporter.guard(|| drop(answer));
         return Ok(());
     }
-
-    pool.workers.abort_start(|| pool.remove_worker(&record));
-    let unexplained = || io::Error::other("the thread factory did not start the thread");
-    let error = answer.err().unwrap_or_else(unexplained);
-    // A subscriber that submits a task must not set off another start.
-    pool.id.call_back(|| pool.reporter.emit(Event::NoThread(&error)));
-    Err(NotStarted::Failed(error))
+    answer.and_then(|()| Err(io::Error::other("the thread factory did not start the thread")))
 }
 
-fn call_factory<'a>(pool: &Pool, number: u64, spawn: &'a mut Spawn<'a>) -> io::Result<()> {
+fn call_factory<'a>(
+    pool: &Pool,
+    factory: Option<&Factory>,
+    spawn: &'a mut Spawn<'a>,
+) -> io::Result<()> {
     let (settings, reporter) = (&pool.settings, &pool.reporter);
+    let number = pool.workers.next_thread_number();
     let mut thread =
         NewThread::new(number, spawn).name(format!("{}-{number}", reporter.pool_name()));
     if let Some(bytes) = settings.stack_size {
         thread = thread.stack_size(bytes);
     }
-    let factory = || match &settings.hooks.thread_factory {
+    let factory = || match factory {
         Some(factory) => factory(thread),
         None => thread.spawn(),
     };

@@ -34,7 +34,8 @@ impl PoolId {
         STARTED_BY.with(|starter| starter.set(Some(self)));
     }
 
-    /// Runs user code that this pool is waiting for: a thread factory or a termination hook. It
+    /// Runs user code that this pool is waiting for: a thread factory, a termination hook, or a
+    /// subscriber that is told of a failure. It
     /// must not unwind.
     pub(crate) fn call_back<R>(self, user_code: impl FnOnce() -> R) -> R {
         let outer = CALLED_BY.with(|caller| caller.replace(Some(self)));

@@ -16,12 +16,19 @@
 //! workers need not tell anyone when they turn from looking for a task to running one.
 //!
 //! `registry` keeps the threads' join handles, behind locks that are taken only to start, end,
-//! count or join threads. `context` tells a thread whether a pool depends on it.
+//! count or join threads. `context` tells a thread whether a pool depends on it, and `wait_graph`
+//! whether pools are waiting for each other. `spawner` is the thread from which all others are
+//! spawned.
 
 mod context;
 mod registry;
 mod set;
+mod spawner;
+mod wait_graph;
 
-pub(super) use context::{PoolId, is_in_any_callback};
-pub(super) use registry::WorkerRecord;
+pub(crate) use context::PoolId;
+pub(super) use context::is_in_any_callback;
+pub(super) use registry::{Activity, WorkerRecord};
 pub(super) use set::WorkerSet;
+pub(super) use spawner::CallId;
+pub(super) use wait_graph::WaitEdge;

@@ -18,18 +18,29 @@ struct Launch {
     thread: Option<JoinHandle<()>>,
 }
 
-/// One worker, from the attempt to start it until its stop hook has run.
+/// What a thread of the pool is doing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Idle,
+    /// It is a worker with a task, which holds a permit.
+    InTask,
+    /// The pool is not idle yet, even if no permit is held: the thread is starting without a task,
+    /// or has yet to publish the outcome of a task whose permit it gives back.
+    Unsettled,
+}
+
+/// One thread, from the attempt to start it until just before it exits.
 pub(crate) struct WorkerRecord {
-    number: u64,
-    /// 1 while the thread starts up or has a task.
-    busy: CachePadded<AtomicU32>,
+    key: u64,
+    /// False for a thread that the control word does not count, such as a stand-in.
+    is_worker: bool,
+    activity: CachePadded<AtomicU32>,
     launch: Mutex<Launch>,
 }
 
 impl WorkerRecord {
-    /// Counts the pool's attempts to start a thread, from 1.
-    pub(crate) fn number(&self) -> u64 {
-        self.number
+    pub(super) fn is_worker(&self) -> bool {
+        self.is_worker
     }
 
     /// The new thread begins with `take_first_task`, which waits for the lock that is held here. So
@@ -53,9 +64,14 @@ impl WorkerRecord {
     }
 
     #[inline]
-    pub(crate) fn set_busy(&self, busy: bool) {
-        // Release: pairs with `Registry::census`, for the result that the worker has published.
-        self.busy.store(busy.into(), Release);
+    pub(crate) fn set_activity(&self, activity: Activity) {
+        // Release: pairs with `is`, for the outcome that the worker has published.
+        self.activity.store(activity as u32, Release);
+    }
+
+    pub(super) fn is(&self, activity: Activity) -> bool {
+        // Acquire: pairs with `set_activity`.
+        self.activity.load(Acquire) == activity as u32
     }
 }
 
@@ -82,7 +98,7 @@ struct Records {
     workers: BTreeMap<u64, Arc<WorkerRecord>>,
     /// Calls to shut down that have not returned yet.
     closers: usize,
-    attempts: u64,
+    last_key: u64,
     largest: usize,
     /// Threads that have left, and that nobody has set out to join. Each of them joins some earlier
     /// ones before it exits, so to join these is to join them all.
@@ -100,16 +116,22 @@ impl Registry {
         Self { records: Mutex::new(Records::default()), joining: Mutex::new(()) }
     }
 
-    pub(super) fn add(&self) -> Arc<WorkerRecord> {
+    pub(super) fn add(&self, is_worker: bool, activity: Activity) -> Arc<WorkerRecord> {
         let mut records = lock(&self.records);
-        records.attempts += 1;
+        records.last_key += 1;
         let record = Arc::new(WorkerRecord {
-            number: records.attempts,
-            busy: AtomicU32::new(1).into(),
+            key: records.last_key,
+            is_worker,
+            activity: AtomicU32::new(activity as u32).into(),
             launch: Mutex::new(Launch::default()),
         });
-        records.workers.insert(record.number, record.clone());
+        records.workers.insert(record.key, record.clone());
         record
+    }
+
+    pub(super) fn unsettled(&self) -> Vec<Arc<WorkerRecord>> {
+        let records = lock(&self.records);
+        records.workers.values().filter(|record| record.is(Activity::Unsettled)).cloned().collect()
     }
 
     pub(super) fn note_size(&self, running: usize) {
@@ -122,9 +144,10 @@ impl Registry {
     /// Only threads that have finished are returned. To wait for the others would make exits queue
     /// up behind each other, and threads would pile up whenever they start faster than that.
     pub(super) fn remove(&self, record: &WorkerRecord) -> ExitedThreads {
+        record.set_activity(Activity::Idle);
         let thread = lock(&record.launch).thread.take();
         let mut records = lock(&self.records);
-        records.workers.remove(&record.number);
+        records.workers.remove(&record.key);
         let Some(thread) = thread else { return ExitedThreads::default() };
         let finished = records.unjoined.extract_if(.., |earlier| earlier.is_finished()).collect();
         records.unjoined.push(thread);
@@ -146,8 +169,10 @@ impl Registry {
 
     pub(super) fn census(&self) -> Census {
         let records = lock(&self.records);
-        // Acquire: pairs with `WorkerRecord::set_busy`.
-        let busy = records.workers.values().filter(|record| record.busy.load(Acquire) == 1);
+        let busy = records
+            .workers
+            .values()
+            .filter(|record| record.is_worker && !record.is(Activity::Idle));
         Census { busy_workers: busy.count(), largest: records.largest }
     }
 

@@ -1,19 +1,21 @@
 //! The transitions of the worker count and of the run state, and the wake rule.
 
-use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::{io, mem};
 
 use crossbeam_utils::CachePadded;
 
-use super::registry::{Census, ExitedThreads, Registry, WorkerRecord};
-use crate::pool::admission::{Admission, Permit};
+use super::registry::{Activity, Census, ExitedThreads, Registry, WorkerRecord};
+use super::spawner::Spawner;
+use crate::once_box::OnceBox;
+use crate::pool::admission::Admission;
 use crate::pool::config::{Config, Idle};
 use crate::pool::ctl::{Ctl, RunState, Snapshot};
 use crate::queue::TaskQueue;
-use crate::sync::Setting;
-use crate::sync::thread::JoinHandle;
-use crate::task::RawTask;
+use crate::sync::thread::{self, JoinHandle};
+use crate::sync::{Counter, IS_MODEL, Mutex, Setting, lock};
+use crate::task::{RawTask, StopCallback};
 use crate::wait::{Deadline, WaitList, WaiterSlot};
 
 pub(crate) struct WorkerSet {
@@ -24,7 +26,22 @@ pub(crate) struct WorkerSet {
     sleepers: WaitList,
     /// Anyone who waits for a thread start to end, or for the run state to advance.
     ctl_waiters: WaitList,
+    /// Callers of `wait_idle`, for a thread that is `Unsettled`.
+    settle_waiters: WaitList,
+    /// Nobody sleeps here. It only hands out numbers.
+    stand_ins: OnceBox<WaitList>,
     registry: CachePadded<Registry>,
+    spawner: Spawner,
+    /// For workers that wait for tasks which other pools have returned. Each waiter holds its own.
+    stop_callbacks: Mutex<Vec<Weak<dyn Fn() + Send + Sync>>>,
+    counts: CachePadded<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    factory_calls: Counter,
+    /// Workers that have asked for a stand-in. This only decides how soon they get one.
+    blocked: Counter,
 }
 
 fn polls(config: &Config) -> u64 {
@@ -38,7 +55,12 @@ impl WorkerSet {
             polls: Setting::new(polls(config)),
             sleepers: WaitList::new(),
             ctl_waiters: WaitList::new(),
+            settle_waiters: WaitList::new(),
+            stand_ins: OnceBox::new(),
             registry: Registry::new().into(),
+            spawner: Spawner::new(),
+            stop_callbacks: Mutex::new(Vec::new()),
+            counts: CachePadded::default(),
         }
     }
 
@@ -64,6 +86,11 @@ impl WorkerSet {
     /// For a new worker, which keeps the slot for its whole life.
     pub(crate) fn claim_slot(&self) -> WaiterSlot<'_> {
         self.sleepers.claim_slot()
+    }
+
+    /// For a stand-in, which needs only a number that no other stand-in has.
+    pub(crate) fn claim_stand_in_slot(&self) -> WaiterSlot<'_> {
+        self.stand_ins.get_or_init(WaitList::new).claim_slot()
     }
 
     #[inline]
@@ -118,22 +145,100 @@ impl WorkerSet {
         (ctl.max()..ctl.workers()).for_each(|_| self.sleepers.wake_lowest());
     }
 
-    // Starting. Each `begin_start` is followed by a successful `launch`, or by `abort_start`.
+    // Workers that are blocked on a handle.
 
-    /// Counts a start against core and max, if the control word is still `seen`.
-    pub(crate) fn begin_start(&self, seen: Snapshot) -> Option<Arc<WorkerRecord>> {
-        self.ctl.begin_start(seen).then(|| self.registry.add())
+    pub(crate) fn note_blocked(&self) {
+        self.counts.blocked.fetch_add(1, Relaxed);
     }
 
-    /// Spawns the thread and, only if that succeeds, gives it its first task and counts it.
+    pub(crate) fn note_unblocked(&self) {
+        self.counts.blocked.fetch_sub(1, Relaxed);
+    }
+
+    pub(crate) fn are_all_blocked(&self) -> bool {
+        self.counts.blocked.load(Relaxed) >= self.ctl().running() as u64
+    }
+
+    // The second half of a wait for an idle pool, once no permit has been held.
+
+    /// Blocks until each thread that is `Unsettled` now has moved on, or until the deadline.
+    pub(crate) fn block_until_settled(&self, deadline: Deadline) -> bool {
+        let wait = |record: &Arc<WorkerRecord>| {
+            self.settle_waiters.block_until(deadline, || !record.is(Activity::Unsettled))
+        };
+        self.registry.unsettled().iter().all(wait)
+    }
+
+    pub(crate) async fn until_settled(&self) {
+        for record in self.registry.unsettled() {
+            self.settle_waiters.until(|| !record.is(Activity::Unsettled)).await;
+        }
+    }
+
+    /// For a thread that is no longer `Unsettled`. Must follow a `SeqCst` fence.
+    #[inline]
+    pub(crate) fn signal_settled(&self) {
+        if self.settle_waiters.has_sleepers() {
+            self.settle_waiters.wake_all();
+        }
+    }
+
+    // Spawning any thread.
+
+    pub(crate) fn spawner(&self) -> &Spawner {
+        &self.spawner
+    }
+
+    /// Starts the spawner, from the thread that builds the pool. A model does without, since it can
+    /// afford few threads, and they inherit nothing.
+    pub(crate) fn start_spawner(&self) -> io::Result<()> {
+        if IS_MODEL { Ok(()) } else { self.spawner.start() }
+    }
+
+    pub(crate) fn spawn(
+        &self,
+        builder: thread::Builder,
+        body: impl FnOnce() + Send + 'static,
+    ) -> io::Result<JoinHandle<()>> {
+        if IS_MODEL { builder.spawn(body) } else { self.spawner.spawn(builder, body) }
+    }
+
+    /// Counts a call of the thread factory, and returns its number, from 1.
+    pub(crate) fn next_thread_number(&self) -> u64 {
+        self.counts.factory_calls.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Records a thread that is not a worker, so that the pool's termination waits for it. Some
+    /// other thread must still be on record.
+    pub(crate) fn add_auxiliary(&self) -> Arc<WorkerRecord> {
+        self.registry.add(false, Activity::Idle)
+    }
+
+    // Starting a worker. Each `begin_start` is followed by a successful `launch`, or by
+    // `abort_start`.
+
+    /// Counts a start against core and max, if the control word is still `seen`.
+    pub(crate) fn begin_start(&self, seen: Snapshot, has_task: bool) -> Option<Arc<WorkerRecord>> {
+        let activity = if has_task { Activity::InTask } else { Activity::Unsettled };
+        self.ctl.begin_start(seen).then(|| self.registry.add(true, activity))
+    }
+
+    /// Spawns the thread and, only if that succeeds, gives it its first task. A worker then counts
+    /// as running.
     pub(crate) fn launch(
         &self,
         record: &WorkerRecord,
         spawn: impl FnOnce() -> io::Result<JoinHandle<()>>,
         first_task: impl FnOnce() -> Option<RawTask>,
     ) -> io::Result<()> {
-        record.launch(spawn, first_task, || self.registry.note_size(self.ctl.end_start(true)))?;
-        self.ctl_waiters.wake_all();
+        record.launch(spawn, first_task, || {
+            if record.is_worker() {
+                self.registry.note_size(self.ctl.end_start(true));
+            }
+        })?;
+        if record.is_worker() {
+            self.ctl_waiters.wake_all();
+        }
         Ok(())
     }
 
@@ -144,10 +249,10 @@ impl WorkerSet {
         self.ctl_waiters.wake_all();
     }
 
-    /// Blocks until the control word differs from `seen`, in which a start is under way. The
-    /// permit shows that the caller does not hold the producer token.
-    pub(crate) fn wait_for_start(&self, seen: Snapshot, _permit: &Permit<'_>) {
-        self.ctl_waiters.block_until(Deadline::Never, || self.ctl() != seen);
+    /// Blocks until the control word differs from `seen`, in which a start is under way. Returns
+    /// false if the deadline comes first.
+    pub(crate) fn wait_for_start(&self, seen: Snapshot, deadline: Deadline) -> bool {
+        self.ctl_waiters.block_until(deadline, || self.ctl() != seen)
     }
 
     // Leaving. A worker takes itself off the count in one of three ways, and then calls `remove`.
@@ -195,6 +300,26 @@ impl WorkerSet {
         })
     }
 
+    /// Calls `callback` when the pool is stopped, or now if it has been, unless it is dropped
+    /// first.
+    pub(crate) fn call_on_stop(&self, callback: &StopCallback) {
+        let mut callbacks = lock(&self.stop_callbacks);
+        if self.ctl().has_reached(RunState::Stop) {
+            drop(callbacks);
+            return callback();
+        }
+        if callbacks.len() == callbacks.capacity() {
+            callbacks.retain(|earlier| earlier.strong_count() > 0);
+        }
+        callbacks.push(Arc::downgrade(callback));
+    }
+
+    /// Must follow the advance to `Stop`. The callbacks run user code.
+    pub(crate) fn call_stop_callbacks(&self) {
+        let callbacks = mem::take(&mut *lock(&self.stop_callbacks));
+        callbacks.iter().filter_map(Weak::upgrade).for_each(|callback| callback());
+    }
+
     /// After a shutdown, and once every worker has gone, one caller runs `tidy` and terminates the
     /// pool.
     pub(crate) fn terminate_if_done(&self, tidy: impl FnOnce()) {
@@ -204,6 +329,7 @@ impl WorkerSet {
             ctl.is_shut_down() && ctl.workers() == 0 && self.registry.has_no_workers_or_closers();
         if is_done && self.ctl.advance_to(RunState::Tidying) {
             tidy();
+            self.spawner.stop();
             self.ctl.advance_to(RunState::Terminated);
             self.ctl_waiters.wake_all();
         }
@@ -223,6 +349,7 @@ impl WorkerSet {
         let is_terminated = self.ctl_waiters.block_until(deadline, || self.is_terminated());
         if is_terminated {
             self.registry.join_all();
+            self.spawner.join();
         }
         is_terminated
     }

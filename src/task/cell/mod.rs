@@ -6,37 +6,33 @@
 //! 1. nobody, until one end wins the job and gets the only [`Claim`];
 //! 2. that claim, until it publishes;
 //! 3. the receiver after that. If the receiver is gone or has cancelled, they stay with the claim.
+//!
+//! A task can move before it starts: from a scheduler to its pool, from a policy to another pool,
+//! or out of a pool by `shutdown_now` and into another. The cell keeps each new [`Address`], so
+//! that the handle can follow, and wakes the handle at each move.
 
 #![allow(unsafe_code)]
 
+mod address;
 mod state;
 
 use std::any::{Any, TypeId};
+use std::ops::Deref;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{cell, mem, ptr};
+use std::{mem, ptr};
 
-pub(super) use state::Interest;
+pub(super) use address::Address;
+use address::Forwards;
 use state::State;
-pub(crate) use state::Tombstone;
+pub(super) use state::{Interest, Snapshot};
 
-use super::{Job, Panic, TaskError};
+use super::stop::{announce_stop, with_stop_signal};
+use super::{Host, Job, Location, Panic, TaskError, Tombstone};
 use crate::cpu::prefetch_for_write;
-use crate::sync::{UnsafeCell, thread_local};
+use crate::sync::UnsafeCell;
 use crate::unwind::{Payload, catch};
 use crate::wait::{Deadline, WakerCell};
-
-thread_local! {
-    /// The state of the submitted task that this thread is running, or null.
-    static RUNNING: cell::Cell<*const State> = const { cell::Cell::new(ptr::null()) };
-}
-
-/// Whether the submitted task that this thread is running has been cancelled.
-pub(crate) fn current_is_cancelled() -> bool {
-    // SAFETY: `Claim::run` keeps the cell alive for as long as the pointer is set.
-    let state = unsafe { RUNNING.with(cell::Cell::get).as_ref() };
-    state.is_some_and(|state| state.load().is_cancelled())
-}
 
 enum Stage<J: Job> {
     Job(J),
@@ -81,6 +77,9 @@ fn take_stage<J: Job>(stage: &mut dyn AnyStage) -> Stage<J> {
 #[repr(C)]
 struct Cell<S: ?Sized = dyn AnyStage> {
     waker: WakerCell,
+    forwards: Forwards,
+    /// Whether the task is the library's own, so that no user is given it, or sees it counted.
+    is_internal: bool,
     state: State,
     stage: UnsafeCell<S>,
 }
@@ -102,9 +101,11 @@ impl Cell {
 pub(super) struct Reader<T>(fn(&mut dyn AnyStage) -> Result<T, TaskError>);
 
 /// Allocates a cell for `job`, and returns its two ends.
-pub(super) fn promise<J: Job>(job: J, pool_id: u64) -> (Promise, Receiver, Reader<J::Output>) {
+pub(super) fn promise<J: Job>(job: J, is_internal: bool) -> (Promise, Receiver, Reader<J::Output>) {
     let cell: Arc<Cell> = Arc::new(Cell {
         waker: WakerCell::new(),
+        forwards: Forwards::new(),
+        is_internal,
         state: State::new(),
         stage: UnsafeCell::new(Stage::Job(job)),
     });
@@ -113,8 +114,8 @@ pub(super) fn promise<J: Job>(job: J, pool_id: u64) -> (Promise, Receiver, Reade
         Stage::Failed(error) => Err(error),
         Stage::Job(_) | Stage::Empty => Err(TaskError::Discarded),
     });
-    let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>(), pool_id };
-    (promise, Receiver { cell }, reader)
+    let promise = Promise { cell: cell.clone(), job_type: TypeId::of::<J>() };
+    (promise, Receiver(CellRef(cell)), reader)
 }
 
 /// The end of a cell that travels through the queue. Its holder must claim it, or the handle will
@@ -122,7 +123,6 @@ pub(super) fn promise<J: Job>(job: J, pool_id: u64) -> (Promise, Receiver, Reade
 pub(crate) struct Promise {
     cell: Arc<Cell>,
     job_type: TypeId,
-    pool_id: u64,
 }
 
 impl Promise {
@@ -142,34 +142,56 @@ impl Promise {
     }
 
     /// Like `tombstone`, and marks a live task as having left its pool without running.
-    pub(crate) fn leave_pool(&self) -> Option<Tombstone> {
-        self.cell.state.leave_pool().tombstone()
+    pub(crate) fn leave_pool(&self, exit: Exit) -> Option<Tombstone> {
+        self.cell.state.leave_pool(exit == Exit::Dropped).tombstone()
     }
 
-    /// A way to tell the handle about the task, after the promise has gone.
-    pub(crate) fn tracker(&self) -> Tracker {
-        Tracker(self.cell.clone())
+    /// Wakes the handle, so that it sees that `leave_pool` has been called. That runs user code.
+    pub(crate) fn announce_departure(&self) {
+        self.cell.waker.wake();
+    }
+
+    /// For a submitter that is about to give up the promise.
+    pub(crate) fn forwarder(&self) -> Forwarder {
+        Forwarder { cell: self.cell.clone(), departures: self.cell.state.load().departures() }
     }
 
     pub(crate) fn holds<J: 'static>(&self) -> bool {
         self.job_type == TypeId::of::<J>()
     }
 
-    pub(super) fn is_from(&self, pool_id: u64) -> bool {
-        self.pool_id == pool_id
+    pub(crate) fn is_internal(&self) -> bool {
+        self.cell.is_internal
     }
 
-    pub(crate) fn belongs_to(&self, receiver: &Receiver) -> bool {
-        Arc::ptr_eq(&self.cell, &receiver.cell)
+    pub(super) fn belongs_to(&self, cell: &CellRef) -> bool {
+        Arc::ptr_eq(&self.cell, &cell.0)
     }
 }
 
-/// Lets a submit tell a handle that its task, which was outside the pool, is now in it.
-pub(crate) struct Tracker(Arc<Cell>);
+/// What becomes of a task that leaves its pool without running.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// `shutdown_now` gives it to the user.
+    Returned,
+    /// It has expired, or is discarded.
+    Dropped,
+}
 
-impl Tracker {
-    pub(crate) fn note_resubmitted(&self) {
-        self.0.state.resubmit();
+/// Tells a handle of the pool that has accepted its task, after the call that made the handle.
+pub(crate) struct Forwarder {
+    cell: Arc<Cell>,
+    departures: u32,
+}
+
+impl Forwarder {
+    /// This may call the handle's waker.
+    pub(crate) fn arrived(self, host: Arc<dyn Host>, location: Location) {
+        let address = Address { host, location: Some(location), departures: self.departures };
+        self.cell.forwards.push(&address);
+        if self.cell.state.forward().is_watched() {
+            self.cell.waker.wake();
+        }
     }
 }
 
@@ -183,10 +205,13 @@ impl Claim<'_> {
     }
 
     pub(crate) fn run(&mut self) -> Result<(), Payload> {
-        let outer = RUNNING.with(|running| running.replace(&self.0.state));
-        let ended = self.with_stage(|stage| catch(|| stage.run()));
-        RUNNING.with(|running| running.set(outer));
-        ended
+        let state = &self.0.state;
+        let is_cancelled = || state.load().is_cancelled();
+        with_stop_signal(&is_cancelled, || self.with_stage(|stage| catch(|| stage.run())))
+    }
+
+    pub(super) fn is_internal(&self) -> bool {
+        self.0.is_internal
     }
 
     /// Decides the outcome, once the job has left the cell: from here on the task cannot be
@@ -227,86 +252,113 @@ impl Claim<'_> {
 
 /// Where a cancel found its task.
 pub(super) enum Cancelled<'cell> {
-    /// The task waited in the pool that accepted it, where it leaves a tombstone.
-    Queued(Claim<'cell>),
-    /// The task had left that pool without running.
-    OutsidePool(Claim<'cell>),
+    /// At the address where the handle looked, where it leaves the given tombstone.
+    AtAddress(Claim<'cell>),
+    /// Outside any pool, or on its way to another.
+    Elsewhere(Claim<'cell>),
     Running,
 }
 
+/// The right to look at a cell and to race for its job, but not to take its outcome.
+#[derive(Clone)]
+pub(super) struct CellRef(Arc<Cell>);
+
+impl CellRef {
+    #[inline]
+    pub(super) fn state(&self) -> Snapshot {
+        self.0.state.load()
+    }
+
+    #[cold]
+    pub(super) fn latest_address<'a>(&'a self, origin: &'a Address) -> &'a Address {
+        self.0.forwards.latest().unwrap_or(origin)
+    }
+
+    /// Wins the job, if it still waits at `address`.
+    pub(super) fn claim_at(&self, address: &Address, tombstone: Tombstone) -> Option<Claim<'_>> {
+        self.0.state.claim_if_waiting(address.departures, tombstone).then(|| Claim(&self.0))
+    }
+
+    /// Returns `None` if the outcome was already decided.
+    pub(super) fn cancel(&self, address: &Address, tombstone: Tombstone) -> Option<Cancelled<'_>> {
+        let before = self.0.state.cancel(address.departures, tombstone)?;
+        let found = if before.is_claimed() {
+            announce_stop();
+            Cancelled::Running
+        } else if address.holds(before).is_some() {
+            Cancelled::AtAddress(Claim(&self.0))
+        } else {
+            Cancelled::Elsewhere(Claim(&self.0))
+        };
+        if before.is_watched() {
+            self.0.waker.wake();
+        }
+        Some(found)
+    }
+}
+
 /// The end of a cell that stays in the handle.
-pub(crate) struct Receiver {
-    cell: Arc<Cell>,
+pub(super) struct Receiver(CellRef);
+
+impl Deref for Receiver {
+    type Target = CellRef;
+
+    #[inline]
+    fn deref(&self) -> &CellRef {
+        &self.0
+    }
 }
 
 impl Receiver {
-    pub(crate) fn is_queued(&self) -> bool {
-        self.cell.state.load().is_queued()
+    #[inline]
+    fn cell(&self) -> &Cell {
+        &self.0.0
     }
 
     #[inline]
     pub(super) fn prefetch(&self) {
         // The reference counts lie just before the cell, and the outcome just after the state.
-        prefetch_for_write(Arc::as_ptr(&self.cell).cast::<usize>().wrapping_sub(2));
-        prefetch_for_write(&self.cell.state);
-        prefetch_for_write(ptr::from_ref(&self.cell.stage).cast::<u8>());
+        prefetch_for_write(ptr::from_ref(self.cell()).cast::<usize>().wrapping_sub(2));
+        prefetch_for_write(&self.cell().state);
+        prefetch_for_write(ptr::from_ref(&self.cell().stage).cast::<u8>());
     }
 
-    pub(crate) fn is_resubmitted(&self) -> bool {
-        self.cell.state.load().is_resubmitted()
+    fn has_changed_since(&self, seen: Snapshot) -> bool {
+        let state = self.state();
+        state.is_finished() || state.has_moved_since(seen)
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        self.cell.state.load().is_finished()
+    /// Blocks until the task has finished, or has moved since `seen`, or until the deadline.
+    pub(super) fn block(&self, seen: Snapshot, deadline: Deadline) {
+        self.cell().state.watch();
+        self.cell().waker.block_until(deadline, || self.has_changed_since(seen));
     }
 
-    /// Wins the job, if it still waits in the pool that accepted it.
-    pub(crate) fn claim(&self, tombstone: Tombstone) -> Option<Claim<'_>> {
-        self.cell.state.claim_if_queued(tombstone).then(|| Claim(&self.cell))
-    }
-
-    /// Returns `None` if the outcome was already decided.
-    pub(super) fn cancel(&self, tombstone: Tombstone) -> Option<Cancelled<'_>> {
-        let before = self.cell.state.cancel(tombstone)?;
-        if before.is_watched() {
-            self.cell.waker.wake();
-        }
-        Some(match (before.is_claimed(), before.is_queued()) {
-            (true, _) => Cancelled::Running,
-            (false, true) => Cancelled::Queued(Claim(&self.cell)),
-            (false, false) => Cancelled::OutsidePool(Claim(&self.cell)),
-        })
-    }
-
-    pub(super) fn block(&self, deadline: Deadline) -> bool {
-        self.cell.state.watch();
-        self.cell.waker.block_until(deadline, || self.is_finished())
-    }
-
-    pub(super) fn poll(&self, cx: &Context<'_>) -> Poll<()> {
-        self.cell.state.watch();
-        self.cell.waker.poll_until(cx, || self.is_finished())
+    /// The async form of `block`.
+    pub(super) fn poll(&self, seen: Snapshot, cx: &Context<'_>) -> Poll<()> {
+        self.cell().state.watch();
+        self.cell().waker.poll_until(cx, || self.has_changed_since(seen))
     }
 
     /// Panics unless the task has finished.
     pub(super) fn into_outcome<T>(self, reader: &Reader<T>) -> Result<T, TaskError> {
-        let state = self.cell.state.load();
+        let state = self.cell().state.load();
         if state.is_cancelled() {
             return Err(TaskError::Cancelled);
         }
         assert!(state.has_outcome());
         // SAFETY: the claim has published to this receiver, which is consumed here.
-        unsafe { self.cell.with_stage(reader.0) }
+        unsafe { self.cell().with_stage(reader.0) }
     }
 
     /// Gives up the outcome. If it is already there, `dispose` gets the claim to it.
     pub(super) fn detach(self, dispose: impl FnOnce(Claim<'_>)) {
-        let before = self.cell.state.detach();
+        let before = self.cell().state.detach();
         if before.is_watched() {
-            self.cell.waker.clear();
+            self.cell().waker.clear();
         }
         if before.has_outcome() {
-            dispose(Claim(&self.cell));
+            dispose(Claim(self.cell()));
         }
     }
 }

@@ -1,38 +1,31 @@
-//! The state word of a submitted task. Its flags are only ever set, never cleared.
+//! The state word of a submitted task. Its flags are only ever set, and its counts only rise.
+//!
+//! ```text
+//! | forwards: 28 | departures: 28 | tombstone: 2 | flags: 6 |
+//! ```
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use crate::sync::AtomicU32;
+use crate::sync::AtomicU64;
+use crate::task::Tombstone;
 
 /// Someone has won the job, to run it or to drop it.
-const CLAIMED: u32 = 1;
+const CLAIMED: u64 = 1;
 /// The outcome is decided, so it is too late to cancel.
-const SETTLED: u32 = 1 << 1;
+const SETTLED: u64 = 1 << 1;
 /// The outcome is the handle's to take.
-const PUBLISHED: u32 = 1 << 2;
-const CANCELLED: u32 = 1 << 3;
+const PUBLISHED: u64 = 1 << 2;
+const CANCELLED: u64 = 1 << 3;
 /// The handle is gone.
-const DETACHED: u32 = 1 << 4;
+const DETACHED: u64 = 1 << 4;
 /// The handle may have left a waker.
-const WATCHED: u32 = 1 << 5;
-/// The task has left the pool that accepted it, without running.
-const LEFT_POOL: u32 = 1 << 6;
-/// The task's own pool accepted it later than the call that made the handle: from a scheduler, or
-/// from a custom policy that tried again.
-const RESUBMITTED: u32 = 1 << 7;
-const TOMBSTONE_SHIFT: u32 = 8;
-
-/// What stays in the queue when a handle claims its own task, to cancel it or to run it. The kind
-/// tells whoever pops the entry whether to uncount it, and whether to give back a permit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tombstone {
-    /// It holds a permit, and is not in the pool's count of tombstones.
-    Uncounted,
-    /// It holds a permit, and is in that count.
-    HoldsPermit,
-    /// It is in that count, and the handle has given back its permit.
-    PermitReturned,
-}
+const WATCHED: u64 = 1 << 5;
+/// The kind of tombstone that the queue entry is, if the task was claimed through its handle.
+const TOMBSTONE: u64 = 1 << 6;
+/// Counts the times that the task has left a pool, or a scheduler, without running.
+const DEPARTURE: u64 = 1 << 8;
+/// Counts the times that a pool has accepted it, after the call that made its handle.
+const FORWARD: u64 = 1 << 36;
 
 /// Who will see the outcome of a task that has run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,81 +36,102 @@ pub(in crate::task) enum Interest {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Snapshot(u32);
+pub(in crate::task) struct Snapshot(u64);
 
 impl Snapshot {
-    fn has(self, flags: u32) -> bool {
+    #[inline]
+    fn has(self, flags: u64) -> bool {
         self.0 & flags != 0
     }
 
-    pub(super) fn is_claimed(self) -> bool {
+    #[inline]
+    pub(in crate::task) fn is_claimed(self) -> bool {
         self.has(CLAIMED)
     }
 
+    #[inline]
     pub(super) fn is_cancelled(self) -> bool {
         self.has(CANCELLED)
     }
 
-    pub(super) fn is_finished(self) -> bool {
+    #[inline]
+    pub(in crate::task) fn is_finished(self) -> bool {
         self.has(PUBLISHED | CANCELLED)
     }
 
+    pub(in crate::task) fn is_published(self) -> bool {
+        self.has(PUBLISHED)
+    }
+
     /// Whether the cell's contents have passed to the handle.
+    #[inline]
     pub(super) fn has_outcome(self) -> bool {
         self.has(PUBLISHED) && !self.has(CANCELLED)
     }
 
-    pub(super) fn is_detached(self) -> bool {
-        self.has(DETACHED)
-    }
-
+    #[inline]
     pub(super) fn is_watched(self) -> bool {
         self.has(WATCHED)
     }
 
-    /// Whether the task still waits in the pool that accepted it.
-    pub(super) fn is_queued(self) -> bool {
-        !self.has(CLAIMED | LEFT_POOL)
+    #[inline]
+    pub(super) fn departures(self) -> u32 {
+        (self.0 % FORWARD / DEPARTURE) as u32
     }
 
-    pub(super) fn is_resubmitted(self) -> bool {
-        self.has(RESUBMITTED)
+    #[inline]
+    pub(in crate::task) fn was_forwarded(self) -> bool {
+        self.0 >= FORWARD
+    }
+
+    /// Whether the task has left or entered a pool since `earlier`.
+    #[inline]
+    pub(super) fn has_moved_since(self, earlier: Self) -> bool {
+        self.0 / DEPARTURE != earlier.0 / DEPARTURE
+    }
+
+    /// Whether the task still waits where it came to after that many `departures`.
+    #[inline]
+    pub(super) fn is_waiting_after(self, departures: u32) -> bool {
+        !self.is_claimed() && self.departures() == departures
     }
 
     /// `None` while the job is unclaimed.
     pub(super) fn tombstone(self) -> Option<Tombstone> {
-        let kinds = [Tombstone::Uncounted, Tombstone::HoldsPermit, Tombstone::PermitReturned];
-        self.is_claimed().then(|| kinds[(self.0 >> TOMBSTONE_SHIFT) as usize])
+        let kinds = [Tombstone::Uncounted, Tombstone::HoldsPermit, Tombstone::NoPermit];
+        self.is_claimed().then(|| kinds[(self.0 % DEPARTURE / TOMBSTONE) as usize])
     }
 
     pub(super) fn interest(self) -> Interest {
-        match (self.is_cancelled(), self.is_detached()) {
+        match (self.is_cancelled(), self.has(DETACHED)) {
             (true, _) => Interest::Cancelled,
             (false, true) => Interest::Detached,
             (false, false) => Interest::Wanted,
         }
     }
 
-    fn claimed_leaving(self, tombstone: Tombstone) -> u32 {
-        let tombstone = if self.is_queued() { tombstone as u32 } else { 0 };
-        self.0 | CLAIMED | tombstone << TOMBSTONE_SHIFT
+    /// A pool that the task has left since has not counted `tombstone`, so that kind is not kept.
+    fn claimed_leaving(self, departures: u32, tombstone: Tombstone) -> u64 {
+        let kind = if self.is_waiting_after(departures) { tombstone } else { Tombstone::Uncounted };
+        self.0 | CLAIMED | (kind as u64 * TOMBSTONE)
     }
 }
 
 /// Each transition returns the state that it found.
 ///
-/// Only `publish` has to pass data between threads. The claims can be relaxed, since both sides
-/// have already seen the job written: the handle's thread wrote it, and the queue passes it on
-/// together with the promise.
-pub(super) struct State(AtomicU32);
+/// Only `publish` and `forward` pass data between threads. The claims can be relaxed, since both
+/// sides have already seen the job written: the handle's thread wrote it, and the queue passes it
+/// on together with the promise.
+pub(super) struct State(AtomicU64);
 
 impl State {
     pub(super) fn new() -> Self {
-        Self(AtomicU32::new(0))
+        Self(AtomicU64::new(0))
     }
 
+    #[inline]
     pub(super) fn load(&self) -> Snapshot {
-        // Acquire: pairs with `publish`.
+        // Acquire: pairs with `publish` and `forward`.
         Snapshot(self.0.load(Acquire))
     }
 
@@ -130,29 +144,34 @@ impl State {
         Snapshot(self.0.fetch_update(Relaxed, Relaxed, claim).unwrap_or_else(|lost| lost))
     }
 
-    pub(super) fn claim_if_queued(&self, tombstone: Tombstone) -> bool {
+    pub(super) fn claim_if_waiting(&self, departures: u32, tombstone: Tombstone) -> bool {
         let claim = |state| {
             let state = Snapshot(state);
-            state.is_queued().then(|| state.claimed_leaving(tombstone))
+            state.is_waiting_after(departures).then(|| state.claimed_leaving(departures, tombstone))
         };
         self.0.fetch_update(Relaxed, Relaxed, claim).is_ok()
     }
 
     /// Returns `None` if it is too late.
-    pub(super) fn cancel(&self, tombstone: Tombstone) -> Option<Snapshot> {
+    pub(super) fn cancel(&self, departures: u32, tombstone: Tombstone) -> Option<Snapshot> {
         let cancel = |state| {
             let state = Snapshot(state);
-            (!state.has(SETTLED)).then(|| state.claimed_leaving(tombstone) | SETTLED | CANCELLED)
+            let claimed = state.claimed_leaving(departures, tombstone);
+            (!state.has(SETTLED)).then_some(claimed | SETTLED | CANCELLED)
         };
         self.0.fetch_update(Relaxed, Relaxed, cancel).ok().map(Snapshot)
     }
 
-    pub(super) fn leave_pool(&self) -> Snapshot {
-        Snapshot(self.0.fetch_or(LEFT_POOL, Relaxed))
+    /// A task that `will_be_dropped` can no longer be cancelled. A claimed one is left as it is.
+    pub(super) fn leave_pool(&self, will_be_dropped: bool) -> Snapshot {
+        let settled = if will_be_dropped { SETTLED } else { 0 };
+        let leave = |state| (state & CLAIMED == 0).then_some((state + DEPARTURE) | settled);
+        Snapshot(self.0.fetch_update(Relaxed, Relaxed, leave).unwrap_or_else(|claimed| claimed))
     }
 
-    pub(super) fn resubmit(&self) {
-        self.0.fetch_or(RESUBMITTED, Relaxed);
+    pub(super) fn forward(&self) -> Snapshot {
+        // Release: pairs with `load`, for the new address.
+        Snapshot(self.0.fetch_add(FORWARD, Release))
     }
 
     pub(super) fn settle(&self) -> Snapshot {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// The longest spin: a few times what a sleep and a wake would cost.
+/// The longest spin, before any extension: a few times what a sleep and a wake would cost.
 const LONGEST_SPIN: Duration = Duration::from_micros(50);
 const SHORTEST_SPIN: Duration = Duration::from_micros(2);
 /// How much longer it spins in a steady stream, so that a submitter's short delay finds it awake.
