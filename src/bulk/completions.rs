@@ -169,7 +169,8 @@ impl<T> Completions<T> {
         };
         if !self.unfinished.values().next().is_some_and(spin) {
             let guard = self.announce_wait(wait);
-            if wait == Wait::WithStandIn && guard.is_some() {
+            // There is no guard if another worker has taken the task in the meantime.
+            if wait == Wait::WithStandIn && self.untried.first() < self.unfinished.next_number() {
                 deadline = deadline.min(Deadline::after(RECHECK));
             }
             // The first may be for the task that a stand-in is running, which is still waited for.

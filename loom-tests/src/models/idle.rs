@@ -1,6 +1,11 @@
 //! Waiting for an idle pool.
 
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
+
 use super::harness::{Gate, Probe, asleep, block_on, bounded, finish, sized, spawn, unexplored};
+use crate::pool::PoolHandle;
 
 #[test]
 fn a_waiter_returns_though_the_pool_is_busy_again_before_it_looks() {
@@ -59,6 +64,32 @@ fn wait_idle_ends_when_a_failed_submit_gives_back_the_last_permit() {
         let submitter = spawn(move || handle.execute(|| ()).is_err());
         pool.wait_idle();
         assert!(submitter.join().unwrap());
+        finish(pool);
+    });
+}
+
+#[test]
+fn a_waiter_returns_though_the_worker_goes_straight_on_to_another_task() {
+    /// A handle's waker runs on the worker, after it has given back the permit.
+    struct SubmitOnWake(PoolHandle, Gate);
+
+    impl Wake for SubmitOnWake {
+        fn wake(self: Arc<Self>) {
+            self.0.execute(self.1.task()).unwrap();
+        }
+    }
+
+    bounded(|| {
+        let (pool, [first, second]) = (asleep(sized(1, 1, 1)), [(); 2].map(|()| Gate::default()));
+        let waker = Waker::from(Arc::new(SubmitOnWake(pool.handle(), second.clone())));
+        let (_task, idle) = unexplored(|| {
+            let mut task = pool.submit(first.task()).unwrap();
+            assert!(Pin::new(&mut task).poll(&mut Context::from_waker(&waker)).is_pending());
+            (task, pool.idle())
+        });
+        first.open();
+        block_on(idle);
+        second.open();
         finish(pool);
     });
 }

@@ -7,6 +7,7 @@ mod backlog;
 mod control;
 mod dual_ring;
 mod ring;
+mod signals;
 mod threads;
 mod waiting;
 
