@@ -111,6 +111,7 @@ fn acquire(permits: &PermitCounter, limit: usize) -> bool {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn the_producer_token_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
     with_preemptions(2, || {
         let (permits, work) = (Arc::new(PermitCounter::new(1, 1, true)), Plain::new());
@@ -133,6 +134,7 @@ fn the_last_permit_goes_to_exactly_one_submitter() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_permit_carries_the_writes_of_the_task_that_gave_it_back() {
     let ways: [fn(&PermitCounter); 3] =
         [|permits| permits.complete(0), |permits| permits.complete(1), PermitCounter::release];

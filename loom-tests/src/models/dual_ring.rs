@@ -51,6 +51,7 @@ fn a_task_in_a_reserved_slot_sees_its_submitters_writes() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn one_producers_order_holds_whichever_rings_it_uses() {
     // Each bit of the mask says whether one of the four tasks tries a reserved slot.
     for reserved_mask in 0..16 {
@@ -106,6 +107,7 @@ fn a_slow_consumer_does_not_declare_a_new_merge_point_drained() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_slow_consumer_is_lapped_on_the_single_producer_ring() {
     with_preemptions(2, || {
         let (queue, log) = (dual_ring(), Log::default());

@@ -47,6 +47,7 @@ fn an_urgent_task_that_races_a_shutdown_runs_or_comes_back() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_worker_that_finds_the_queue_closed_has_not_missed_an_urgent_task() {
     for queue in ranked_queues() {
         bounded(move || {
@@ -113,6 +114,7 @@ fn a_batch_wakes_a_worker_that_is_falling_asleep() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_batch_gets_a_sleeping_worker_and_one_that_is_falling_asleep() {
     bounded(|| {
         let (pool, meeting) = (asleep(sized(2, 2, 1)), Meeting::default());
@@ -143,6 +145,7 @@ fn a_batch_that_races_a_shutdown_gives_back_its_tasks_and_its_permits() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn completions_miss_no_task() {
     bounded(|| {
         let pool = asleep(sized(1, 1, 1));

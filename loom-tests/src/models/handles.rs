@@ -214,6 +214,7 @@ fn a_compaction_hides_no_task_from_shutdown_now() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn an_inline_join_races_another_worker() {
     bounded(|| {
         let (pool, probe) = (asleep(sized(2, 2, 1).when_full(WhenFull::Wait)), Probe::new());

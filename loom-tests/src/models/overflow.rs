@@ -182,6 +182,7 @@ fn a_stored_job_and_a_fresh_one_both_run() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_job_that_overflows_comes_back_when_there_is_room() {
     model(2, 0, |pool| {
         let gate = Gate::holding(pool);

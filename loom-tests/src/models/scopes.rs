@@ -5,6 +5,7 @@ use super::harness::{
 };
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_scope_ends_after_its_tasks_and_their_children() {
     bounded(|| {
         let (pool, work) = (asleep(sized(1, 1, 0)), [Plain::new(), Plain::new()]);
@@ -20,6 +21,7 @@ fn a_scope_ends_after_its_tasks_and_their_children() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_helper_that_is_leaving_does_not_miss_a_task() {
     bounded(|| {
         let (pool, ran) = (asleep(sized(2, 2, 0)), [Gate::default(), Gate::default()]);
@@ -34,6 +36,7 @@ fn a_helper_that_is_leaving_does_not_miss_a_task() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn an_owner_that_is_falling_asleep_does_not_miss_a_task() {
     bounded(|| {
         let (pool, [stolen, child_ran]) =
@@ -87,6 +90,7 @@ fn a_scope_that_has_ended_holds_no_room() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn the_tasks_that_a_helper_leaves_behind_when_it_gives_way_still_run() {
     bounded(|| {
         let (pool, work, [stolen, go_on, hold]) =

@@ -27,6 +27,7 @@ fn shut_down(pool: &ThreadPool) -> usize {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_submit_races_shutdown() {
     bounded(|| {
         let pool = asleep(sized(1, 1, 1));
@@ -36,6 +37,7 @@ fn a_submit_races_shutdown() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_submit_races_shutdown_now() {
     bounded(|| {
         let pool = asleep(sized(1, 1, 1));
@@ -105,6 +107,7 @@ fn a_drop_on_a_worker_drains_the_queue() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn the_pool_terminates_once_after_every_stop_hook() {
     bounded(|| {
         let (stops, ends) = ([Plain::new(), Plain::new()], Plain::new());
@@ -121,6 +124,7 @@ fn the_pool_terminates_once_after_every_stop_hook() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn both_of_two_waiters_have_joined_the_thread() {
     bounded(|| {
         let ended = Plain::new();

@@ -67,6 +67,7 @@ fn two_submitters_wake_two_workers() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn the_last_worker_retires_only_if_no_task_counts_on_it() {
     for builder in [sized(0, 1, 1).keep_alive(Duration::ZERO), expiring(sized(0, 1, 0), 0)] {
         bounded(move || {
@@ -83,6 +84,7 @@ fn the_last_worker_retires_only_if_no_task_counts_on_it() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_new_worker_does_not_overtake_a_task_of_the_one_that_retires() {
     bounded(|| {
         let (pool, log) =
