@@ -165,10 +165,12 @@ fn amqps_works_with_a_trusted_certificate_and_with_no_other() {
         error.kind() == StoreErrorKind::Denied && error.to_string().contains("certificate"),
         "{error}"
     );
-    assert_eq!(
-        anonymous().trust(read("ca.pem")).connect().unwrap_err().kind(),
-        StoreErrorKind::Denied
-    );
+    // In TLS 1.3 the broker refuses a client only after the client's handshake has ended. If the
+    // client sees the connection close before it reads why, that counts as an unreachable broker.
+    eventually("a client without a certificate is refused", || {
+        let refusal = anonymous().trust(read("ca.pem")).connect().err();
+        refusal.inspect(|error| assert_eq!(error.kind(), StoreErrorKind::Denied)).is_some()
+    });
 
     let jobs = start(named().trust(read("ca.pem")), &pool, &runs);
     jobs.send(1).unwrap();
