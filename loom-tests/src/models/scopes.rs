@@ -1,8 +1,47 @@
 //! A scope's owner and its helpers.
 
+#![allow(clippy::duplicate_mod, dead_code, reason = "this module is private to `scope`")]
+
+#[path = "../../../src/scope/state.rs"]
+mod state;
+
+use std::sync::Arc;
+
+use self::state::ScopeState;
 use super::harness::{
-    Gate, Plain, asleep, bounded, expect_all_permits_free, finish, sized, unexplored,
+    Gate, Plain, asleep, bounded, exhaustively, expect_all_permits_free, finish, sized, spawn,
+    unexplored,
 };
+use crate::sync::deque::Worker as Deque;
+
+#[test]
+fn a_scope_is_not_done_while_a_helper_has_a_task_or_has_left_one() {
+    for leaves_a_task in [false, true] {
+        exhaustively(move || {
+            let (state, work) = (Arc::new(ScopeState::new()), Plain::new());
+            let deque = state.lend_deque(|deque| {
+                deque.push(());
+                (Deque::new_lifo(), deque)
+            });
+            let helper = spawn({
+                let (state, work) = (state.clone(), work.clone());
+                move || {
+                    state.while_busy(|| {
+                        deque.pop().unwrap();
+                        work.add(1);
+                        if leaves_a_task {
+                            deque.push(());
+                        }
+                    });
+                }
+            });
+            if state.is_done() {
+                assert_eq!((work.get(), leaves_a_task), (1, false));
+            }
+            helper.join().unwrap();
+        });
+    }
+}
 
 #[test]
 #[ignore = "one of the largest models"]
