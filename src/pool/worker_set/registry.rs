@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::{io, mem};
+use std::{io, iter, mem};
 
 use crossbeam_utils::CachePadded;
 
@@ -129,9 +129,17 @@ impl Registry {
         record
     }
 
-    pub(super) fn unsettled(&self) -> Vec<Arc<WorkerRecord>> {
-        let records = lock(&self.records);
-        records.workers.values().filter(|record| record.is(Activity::Unsettled)).cloned().collect()
+    /// The unsettled ones among the threads that exist at the first step, each once at most. It
+    /// does not allocate, and holds no lock between steps.
+    pub(super) fn unsettled(&self) -> impl Iterator<Item = Arc<WorkerRecord>> {
+        let mut below = u64::MAX;
+        iter::from_fn(move || {
+            let records = lock(&self.records);
+            let mut older = records.workers.range(..below).rev().map(|(_, record)| record);
+            let record = older.find(|record| record.is(Activity::Unsettled))?;
+            below = record.key;
+            Some(record.clone())
+        })
     }
 
     pub(super) fn note_size(&self, running: usize) {

@@ -163,10 +163,10 @@ impl WorkerSet {
 
     /// Blocks until each thread that is `Unsettled` now has moved on, or until the deadline.
     pub(crate) fn block_until_settled(&self, deadline: Deadline) -> bool {
-        let wait = |record: &Arc<WorkerRecord>| {
+        let wait = |record: Arc<WorkerRecord>| {
             self.settle_waiters.block_until(deadline, || !record.is(Activity::Unsettled))
         };
-        self.registry.unsettled().iter().all(wait)
+        self.registry.unsettled().all(wait)
     }
 
     pub(crate) async fn until_settled(&self) {
