@@ -77,7 +77,7 @@ fn a_paused_thread_stalls_an_array_queue_but_not_the_ring() {
 
     let ring = Ring::with_room_for(SLOTS);
     let through_ring = move || {
-        assert!(ring.push(&mut Offer::new(RawTask::new(|| ())), 0));
+        assert!(ring.push(&mut Offer::new(RawTask::new(|| ()))));
         drop(ring.pop().unwrap().into_task());
     };
     assert_eq!(first_stall(through_ring, 500, TIMEOUT), None);

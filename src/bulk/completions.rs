@@ -25,7 +25,7 @@ struct Inbox {
 
 impl Inbox {
     fn report(&self, number: usize) {
-        self.reports.push(&mut Offer::new(RawTask::new(Report(number))), 0);
+        self.reports.push(&mut Offer::new(RawTask::new(Report(number))));
     }
 }
 
@@ -163,7 +163,7 @@ impl<T> Completions<T> {
         wait: Wait,
         guards: &mut Vec<WaitGuard>,
     ) {
-        let has_report = || self.inbox.reports.look().is_ok();
+        let has_report = || self.inbox.reports.has_task();
         let spin = |(task, _): &(TaskHandle<T>, _)| {
             task.spin_until(&mut Stopwatch::start(), limit, has_report)
         };
@@ -176,7 +176,7 @@ impl<T> Completions<T> {
             // The first may be for the task that a stand-in is running, which is still waited for.
             guards.truncate(1);
             guards.extend(guard);
-            self.inbox.reader.block_until(deadline, || self.inbox.reports.look().is_ok());
+            self.inbox.reader.block_until(deadline, || self.inbox.reports.has_task());
         }
     }
 

@@ -11,7 +11,7 @@
 //! | `config` | the settings, and the rules that they obey |
 //! | `admission` | the permits, and everyone who waits for one, or for all to be free |
 //! | `worker_set` | the control word (`ctl`), the threads, the sleepers and the wake rule |
-//! | `tombstones` | the count of queue entries whose tasks have been withdrawn |
+//! | `dead_tasks` | the count of tombstones, and the earliest deadline of a queued task |
 //! | `recycler` | the empty boxes of large jobs |
 //!
 //! Above the state stands what each kind of thread does with it. None of these keeps shared state.
@@ -37,7 +37,7 @@ mod recycler;
 
 mod worker_set;
 
-mod tombstones;
+mod dead_tasks;
 
 mod shared;
 

@@ -3,15 +3,15 @@
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
-use super::admission::{Admission, PoolView};
+use super::admission::{Admission, MANY_CPUS, PoolView};
 use super::config::{Config, Growth, LiveConfig, Settings};
 use super::ctl::{RunState, Snapshot};
+use super::dead_tasks::{DeadTasks, Parts};
 use super::recycler::BoxRecycler;
-use super::tombstones::Tombstones;
 use super::worker_set::{PoolId, WorkerRecord, WorkerSet};
-use crate::queue::TaskQueue;
+use crate::queue::{Rivals, TaskQueue};
 use crate::task::{Counted, Reporter};
-use crate::wait::Spinner;
+use crate::wait::{Moment, Spinner};
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
 /// [`ThreadPool`](crate::ThreadPool) is dropped, it answers [`ShutDown`](crate::RejectReason).
@@ -30,7 +30,7 @@ pub(super) struct Pool {
     pub(super) admission: Admission,
     pub(super) queue: TaskQueue,
     pub(super) workers: WorkerSet,
-    pub(super) tombstones: Tombstones,
+    pub(super) dead_tasks: DeadTasks,
     pub(super) recycler: BoxRecycler,
     pub(super) reporter: Reporter,
 }
@@ -48,6 +48,21 @@ impl Pool {
     #[inline]
     pub(super) fn has_more_tasks_than_workers(&self) -> bool {
         self.admission.holds_more_than(self.workers.ctl().running())
+    }
+
+    /// How many others may pop at the same time as a worker.
+    #[inline]
+    pub(super) fn rivals(&self, ctl: Snapshot) -> Rivals {
+        match ctl.running() {
+            ..=1 => Rivals::None,
+            workers if workers.min(self.settings.cpus.count()) < MANY_CPUS => Rivals::Few,
+            _ => Rivals::Many,
+        }
+    }
+
+    pub(super) fn parts(&self) -> Parts<'_> {
+        let Self { queue, admission, workers, reporter, .. } = self;
+        Parts { queue, admission, workers, reporter }
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -102,7 +117,8 @@ impl PoolView for Pool {
 
     #[inline]
     fn reap_tombstones(&self) -> bool {
-        self.tombstones.reap_at_head(&self.queue, &self.admission)
+        self.dead_tasks.earliest_deadline(&self.queue) != Moment::NEVER
+            && self.dead_tasks.sweep(self.parts())
     }
 
     fn spinner(&self) -> Spinner {

@@ -1,10 +1,12 @@
 //! Tasks in the order of a user's key. This is the one queue with a lock.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::sync::{AtomicU64, Mutex, lock};
+use crate::sync::{AtomicU64, Counter, Mutex, lock};
 use crate::task::{Key, Location, Offer, RawTask};
+use crate::wait::Moment;
 
 /// The user's key, and a serial number that keeps tasks with equal keys in order of arrival.
 type SortKey = (Key, u64);
@@ -12,23 +14,41 @@ type SortKey = (Key, u64);
 #[derive(Default)]
 struct Tasks {
     in_order: BTreeMap<SortKey, Box<RawTask>>,
-    /// The keys of the tasks that have a handle, by serial number.
-    cancellable: HashMap<u64, Key>,
-    /// Entries that `mark_tombstone` has taken out of `in_order`, and that nobody has popped yet.
-    tombstones: Vec<(SortKey, Box<RawTask>)>,
+    /// The keys of the tasks that have a handle or can expire, by serial number.
+    removable: BTreeMap<u64, Key>,
+    /// When tasks expire, and their serial numbers.
+    deadlines: BTreeSet<(Moment, u64)>,
     next_serial: u64,
     closed: bool,
 }
 
+impl Tasks {
+    fn remove(&mut self, serial: u64) -> Option<(SortKey, Box<RawTask>)> {
+        let key = self.removable.get(&serial)?.clone();
+        self.in_order.remove_entry(&(key, serial))
+    }
+
+    fn earliest(&self) -> Moment {
+        self.deadlines.first().map_or(Moment::NEVER, |first| first.0)
+    }
+}
+
+fn is_removable(task: &RawTask) -> bool {
+    task.promise().is_some() || task.expiry().is_some()
+}
+
 pub(super) struct Keyed {
     tasks: Mutex<Tasks>,
-    /// Counts tasks and tombstones, so that idle workers can check for them without the lock.
+    /// Lets idle workers check for tasks without the lock.
     len: AtomicU64,
+    /// The first of the `deadlines`, for a look without the lock.
+    earliest: Counter,
 }
 
 impl Keyed {
     pub(super) fn new() -> Self {
-        Self { tasks: Mutex::new(Tasks::default()), len: AtomicU64::new(0) }
+        let earliest = Counter::new(Moment::NEVER.to_bits());
+        Self { tasks: Mutex::new(Tasks::default()), len: AtomicU64::new(0), earliest }
     }
 
     /// Returns false, and leaves the task and its key in the offer, if the queue is closed. Success
@@ -41,8 +61,10 @@ impl Keyed {
         }
         let (task, serial) = (Box::new(offer.take()), tasks.next_serial);
         tasks.next_serial += 1;
-        if task.promise().is_some() {
-            tasks.cancellable.insert(serial, key.clone());
+        if is_removable(&task) {
+            tasks.removable.insert(serial, key.clone());
+            tasks.deadlines.extend(task.expiry().map(|deadline| (deadline, serial)));
+            self.earliest.store(tasks.earliest().to_bits(), Relaxed);
         }
         tasks.in_order.insert((key, serial), task);
         offer.location = Some(Location::Keyed { serial });
@@ -58,9 +80,9 @@ impl Keyed {
         self.len.load(Relaxed) > 0
     }
 
-    /// Pops a tombstone if there is one, and otherwise the oldest task with the least key.
+    /// Pops the oldest task with the least key.
     pub(super) fn pop_first(&self) -> Option<Box<RawTask>> {
-        self.pop(|tasks| tasks.tombstones.pop().or_else(|| tasks.in_order.pop_first()))
+        self.pop(|tasks| tasks.in_order.pop_first())
     }
 
     /// Pops the oldest task with the greatest key.
@@ -72,8 +94,24 @@ impl Keyed {
         })
     }
 
-    pub(super) fn pop_tombstone(&self) -> Option<Box<RawTask>> {
-        self.pop(|tasks| tasks.tombstones.pop())
+    /// Takes out a task that has a handle, if it is still queued.
+    pub(super) fn remove(&self, serial: u64) -> Option<Box<RawTask>> {
+        self.pop(|tasks| tasks.remove(serial))
+    }
+
+    pub(super) fn earliest_deadline(&self) -> Moment {
+        Moment::from_bits(self.earliest.load(Relaxed))
+    }
+
+    /// Takes out the tasks that have expired by `now`.
+    pub(super) fn remove_expired(&self, now: Moment) -> Vec<RawTask> {
+        let pick = |tasks: &mut Tasks| {
+            let (_, serial) = (tasks.earliest() <= now).then(|| tasks.deadlines.pop_first())??;
+            // A key whose order is inconsistent may not be found. Its task expires when popped.
+            self.earliest.store(tasks.earliest().to_bits(), Relaxed);
+            tasks.remove(serial)
+        };
+        iter::from_fn(|| self.pop(pick)).map(|task| *task).collect()
     }
 
     fn pop(
@@ -82,21 +120,15 @@ impl Keyed {
     ) -> Option<Box<RawTask>> {
         let mut tasks = lock(&self.tasks);
         let ((key, serial), task) = pick(&mut tasks)?;
-        if task.promise().is_some() {
-            tasks.cancellable.remove(&serial);
+        if is_removable(&task) {
+            tasks.removable.remove(&serial);
+            task.expiry().inspect(|&deadline| _ = tasks.deadlines.remove(&(deadline, serial)));
+            self.earliest.store(tasks.earliest().to_bits(), Relaxed);
         }
         self.len.fetch_sub(1, Relaxed);
         drop(tasks);
         // The key's destructor is user code, so it runs outside the lock and may panic.
         drop(key);
         Some(task)
-    }
-
-    /// Moves the task, if it is still queued, to where `pop_tombstone` finds it.
-    pub(super) fn mark_tombstone(&self, serial: u64) {
-        let mut tasks = lock(&self.tasks);
-        let key = tasks.cancellable.remove(&serial);
-        let tombstone = key.and_then(|key| tasks.in_order.remove_entry(&(key, serial)));
-        tasks.tombstones.extend(tombstone);
     }
 }

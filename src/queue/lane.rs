@@ -1,75 +1,134 @@
-//! A queue whose tombstones can be removed from behind live tasks.
+//! A queue from whose middle dead tasks can be removed: tombstones, and tasks that have expired.
 //!
-//! When tasks recursively submit and join, the first task stays at the head while millions behind
-//! it become tombstones. A ring can only remove entries at its head. So a compaction pops
-//! entries, and moves the few live tasks, in order, to a *compaction ring* that consumers try
-//! first. Those tasks can become tombstones too, so there are two such rings, and each compaction
-//! empties one into the other.
+//! A *compaction* pops entries, and moves the live tasks, in order, to a *compaction ring* that
+//! consumers try first. Those tasks can die too, so there are two such rings, and a compaction can
+//! empty one into the other. It also notes the deadline of each task that it moves, so that a later
+//! one can take an expired task from where it is, and need not move the others again.
 
 #![allow(unsafe_code)]
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::iter;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
-use super::dual_ring::DualRing;
-use super::ring::{HeadHint, NoTask, ReservedSlot, Ring};
-use super::segment::Popped;
+use super::ring::{DualRing, ElasticRing, HeadHint, NoTask, Popped, ReservedSlot, RingSizes};
 use crate::once_box::OnceBox;
-use crate::sync::{AtomicU32, scaled};
-use crate::task::{Location, Offer, RawTask};
+use crate::sync::{AtomicU64, Mutex, lock, scaled};
+use crate::task::{Offer, RawTask, RingPosition};
+use crate::wait::{Backoff, Moment};
 
-const SMALLEST_RING: usize = scaled(256, 2);
+// The bits of a lane's state. The rest count compactions.
+/// The compaction rings may have tasks.
+const COMPACTED: u64 = 1;
+/// A compaction is under way, so a task may be in no ring.
+const MOVING: u64 = 1 << 1;
+/// Which compaction ring has the older tasks, and gets those that are moved.
+const OLDER: u64 = 1 << 2;
+const ROUND: u64 = 1 << 3;
 
-struct CompactionRings {
-    rings: [Ring; 2],
-    /// The index of the ring that has the older tasks, and is therefore popped first.
-    older: AtomicU32,
+/// After this many races lost in a row, a consumer with many rivals turns to tickets.
+const LOSSES: usize = scaled(2, 1);
+
+/// How many other workers may pop at the same time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rivals {
+    /// The order is then exact, so a pop waits for a compaction that is under way.
+    None,
+    Few,
+    /// So many that a CAS on the head would mostly fail.
+    Many,
 }
 
-impl CompactionRings {
-    fn in_order(&self) -> [&Ring; 2] {
-        let older = self.older.load(Relaxed) as usize;
-        [&self.rings[older], &self.rings[1 - older]]
+/// How a consumer expects to get its next task.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hint<'lane> {
+    head: Option<HeadHint<'lane>>,
+    takes_tickets: bool,
+}
+
+impl Hint<'_> {
+    /// Keeps `pop_at` from taking a task.
+    pub(super) fn forget_head(&mut self) {
+        self.head = None;
+    }
+}
+
+/// What a compaction is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// To remove every dead task.
+    Tombstones,
+    /// To remove some expired tasks, if there are any, at a constant cost for each task ever pushed.
+    Expiry,
+}
+
+/// What compactions know about the tasks in the compaction ring. Some of those may have left.
+#[derive(Default)]
+struct Index {
+    deadlines: BinaryHeap<Reverse<(Moment, RingPosition)>>,
+    /// How many tasks have been moved there since it was last emptied.
+    moved: usize,
+}
+
+impl Index {
+    fn earliest(&self) -> Moment {
+        self.deadlines.peek().map_or(Moment::NEVER, |first| first.0.0)
     }
 
-    #[inline(never)]
-    fn pop(&self) -> Option<Popped<'_>> {
-        self.in_order().into_iter().find_map(|ring| ring.pop().ok())
+    fn pop_due(&mut self, now: Moment) -> Option<RingPosition> {
+        (self.earliest() <= now).then(|| self.deadlines.pop()).flatten().map(|first| first.0.1)
+    }
+
+    fn add(&mut self, task: RawTask, ring: &ElasticRing) {
+        let deadline = task.expiry();
+        let at = ring.push(&mut Offer::new(task)).expect("a compaction ring is never closed");
+        self.deadlines.extend(deadline.map(|deadline| Reverse((deadline, at))));
+        self.moved += 1;
+    }
+}
+
+struct Compaction {
+    rings: [ElasticRing; 2],
+    /// Locked for the whole of a compaction.
+    index: Mutex<Index>,
+}
+
+impl Compaction {
+    fn rings_in_order(&self, state: u64) -> [&ElasticRing; 2] {
+        let older = usize::from(state & OLDER != 0);
+        [&self.rings[older], &self.rings[1 - older]]
     }
 }
 
 /// A first-in, first-out queue. A method without a comment does what that of [`DualRing`] does.
 pub(crate) struct Lane {
     main: DualRing,
+    state: AtomicU64,
     /// Allocated by the first compaction. Its tasks go before those in `main`.
-    compaction: OnceBox<CompactionRings>,
+    compaction: OnceBox<Compaction>,
+    sizes: RingSizes,
 }
 
 impl Lane {
-    /// If `tasks` is above 0, pushes allocate nothing until the lane holds more than that.
-    pub(crate) fn with_room_for(tasks: usize) -> Self {
-        Self {
-            main: DualRing::with_room_for(tasks.max(SMALLEST_RING), tasks > 0),
-            compaction: OnceBox::new(),
-        }
-    }
-
-    pub(crate) fn disable_fast_path(&mut self) {
-        self.main.disable_fast_path();
+    pub(crate) fn new(sizes: RingSizes) -> Self {
+        let (main, state) = (DualRing::new(sizes), AtomicU64::new(0));
+        Self { main, state, compaction: OnceBox::new(), sizes }
     }
 
     #[inline]
-    pub(crate) fn push(&self, task: &mut Offer, level: u8) -> bool {
-        self.main.push(task, level)
+    pub(crate) fn push(&self, task: &mut Offer) -> Option<RingPosition> {
+        self.main.push(task)
     }
 
     /// # Safety
     ///
     /// As [`DualRing::reserve_slot`].
     #[inline(always)]
-    pub(crate) unsafe fn reserve_slot(&self, level: u8) -> Option<ReservedSlot<'_>> {
+    pub(crate) unsafe fn reserve_slot(&self) -> Option<ReservedSlot<'_>> {
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.main.reserve_slot(level) }
+        unsafe { self.main.reserve_slot() }
     }
 
     /// Refuses all further pushes. No `compact` may run at the same time, or later.
@@ -77,61 +136,182 @@ impl Lane {
         self.main.close();
     }
 
+    #[inline(always)]
+    fn state(&self) -> u64 {
+        // Acquire: pairs with `compact`, for the compaction rings and their tasks.
+        self.state.load(Acquire)
+    }
+
+    /// A faster `pop` for a run of single-producer tasks. `None` does not mean that the lane is
+    /// empty.
+    #[inline(always)]
+    pub(crate) fn pop_at<'q>(&self, hint: &mut Hint<'q>) -> Option<Popped<'q>> {
+        self.main.pop_at(hint.head.as_mut()?, || self.state() & COMPACTED == 0)
+    }
+
+    /// Takes the first task.
     #[inline]
     pub(crate) fn pop<'q>(
         &'q self,
-        head_hint: &mut Option<HeadHint<'q>>,
+        hint: &mut Hint<'q>,
+        rivals: Rivals,
     ) -> Result<Popped<'q>, NoTask> {
-        let pop_compacted = || self.compaction.get().and_then(CompactionRings::pop);
-        match pop_compacted().map_or_else(|| self.main.pop(head_hint), Ok) {
-            // A compaction may have moved the last tasks out of `main` after our first look.
-            Err(NoTask::Closed) => pop_compacted().ok_or(NoTask::Closed),
-            other => other,
+        let (mut backoff, mut losses) = (Backoff::starting_at(4), 0);
+        loop {
+            hint.takes_tickets &= rivals == Rivals::Many && self.state() & COMPACTED == 0;
+            if hint.takes_tickets
+                && let Some(popped) = self.main.pop_by_ticket()
+            {
+                return Ok(popped);
+            }
+            hint.takes_tickets = false;
+            if let Some(popped) = self.try_pop(&mut hint.head, rivals)? {
+                return Ok(popped);
+            }
+            losses += 1;
+            if losses >= LOSSES && rivals == Rivals::Many {
+                self.main.note_contention();
+                *hint = Hint { head: None, takes_tickets: true };
+            }
+            backoff = backoff.pause();
         }
     }
 
-    #[inline(always)]
-    pub(crate) fn pop_at<'q>(&self, head_hint: &mut HeadHint<'q>) -> Option<Popped<'q>> {
-        if self.compaction.get().is_some() { None } else { self.main.pop_at(head_hint) }
+    #[inline]
+    fn try_pop<'q>(
+        &'q self,
+        head: &mut Option<HeadHint<'q>>,
+        rivals: Rivals,
+    ) -> Result<Option<Popped<'q>>, NoTask> {
+        let state = self.state();
+        if state & COMPACTED != 0
+            && let Ok(attempt) = self.try_pop_compacted(state, rivals)
+        {
+            return Ok(attempt);
+        }
+        // A compaction that has begun since may have moved older tasks.
+        self.main.try_pop(head, || self.state() == state)
+    }
+
+    /// Fails if the caller should go on to the main ring.
+    #[inline(never)]
+    fn try_pop_compacted(&self, state: u64, rivals: Rivals) -> Result<Option<Popped<'_>>, NoTask> {
+        let compaction = self.compaction.get().expect("it is allocated before the state changes");
+        if state & MOVING != 0 && rivals == Rivals::None {
+            drop(lock(&compaction.index));
+            return Ok(None);
+        }
+        match compaction.rings_in_order(state).into_iter().find_map(|ring| ring.first().ok()) {
+            Some(first) => Ok((self.state() == state).then(|| first.take()).flatten()),
+            None if state & MOVING != 0 => Err(NoTask::Empty),
+            None => {
+                let _ = self.state.compare_exchange(state, state - COMPACTED, Relaxed, Relaxed);
+                Ok(None)
+            }
+        }
     }
 
     pub(crate) fn pop_tombstone(&self) -> Option<RawTask> {
-        self.main.pop_tombstone()
+        self.main.pop_tombstone().map(Popped::into_task)
     }
 
-    pub(crate) fn mark_tombstone(&self, location: Location) {
-        self.main.mark_tombstone(location);
+    pub(crate) fn mark_tombstone(&self, at: RingPosition) {
+        self.main.mark_tombstone(at);
     }
 
-    pub(crate) fn refresh_cached_tail(&self) {
-        self.main.refresh_cached_tail();
+    pub(crate) fn refresh(&self, pops: u64) -> u64 {
+        self.main.refresh(pops)
     }
 
     #[inline]
     pub(crate) fn look(&self) -> Result<(), NoTask> {
-        let has_tasks =
-            |compaction: &CompactionRings| compaction.rings.iter().any(|ring| ring.look().is_ok());
-        if self.compaction.get().is_some_and(has_tasks) { Ok(()) } else { self.main.look() }
+        let has_compacted = || {
+            self.state() & COMPACTED != 0
+                && self.compaction_rings().any(|ring| ring.first().is_ok())
+        };
+        self.main.look().or_else(|end| if has_compacted() { Ok(()) } else { Err(end) })
     }
 
-    /// Passes the tasks of earlier compactions, and then up to `entries` more, through `keep`.
-    /// Those that it returns stay at the front of the queue, in order.
+    fn compaction_rings(&self) -> impl Iterator<Item = &ElasticRing> {
+        self.compaction.get().into_iter().flat_map(|compaction| &compaction.rings)
+    }
+
+    /// Adds to `dead` the tombstones, and the tasks that have expired by `now`. It pops at most
+    /// `entries` from the main ring. Returns a moment before which none of the tasks expires that
+    /// were in the lane at the call.
     ///
     /// One thread at a time may call this. While it moves a task, that task is in no ring, so a pop
-    /// may overtake it or find the queue empty. The caller must therefore wake consumers
-    /// afterwards, as a producer would.
-    pub(crate) fn compact(&self, entries: usize, keep: impl FnMut(RawTask) -> Option<RawTask>) {
-        let compaction = self.compaction.get_or_init(|| CompactionRings {
-            rings: [(); 2].map(|()| Ring::with_room_for(SMALLEST_RING)),
-            older: AtomicU32::new(0),
+    /// with rivals may overtake it, and any may find the lane empty. The caller must therefore wake
+    /// consumers afterwards, as a producer would.
+    pub(crate) fn compact(
+        &self,
+        purpose: Purpose,
+        entries: usize,
+        now: Moment,
+        dead: &mut Vec<RawTask>,
+    ) -> Moment {
+        let compaction = self.compaction.get_or_init(|| Compaction {
+            rings: [(); 2].map(|()| {
+                let resident = (self.sizes.resident / 4).max(2);
+                ElasticRing::new(resident.min(scaled(256, 2)), resident)
+            }),
+            index: Mutex::new(Index::default()),
         });
-        let [old, new] = compaction.in_order();
-        compaction.older.store(1 - compaction.older.load(Relaxed), Relaxed);
-        let (compacted, main) =
-            (iter::from_fn(|| old.pop().ok()), iter::from_fn(|| self.main.pop(&mut None).ok()));
-        for task in compacted.chain(main.take(entries)).map(Popped::into_task).filter_map(keep) {
-            let is_pushed = new.push(&mut Offer::new(task), 0);
-            debug_assert!(is_pushed, "a compaction ring is never closed");
+        let (mut index, before) = (lock(&compaction.index), self.state());
+        if before & COMPACTED == 0 {
+            *index = Index::default();
         }
+        // Tasks that have left leave gaps in the ring and entries in the index.
+        let rewrites = purpose == Purpose::Tombstones || index.moved > 2 * entries;
+        let state = ((before + ROUND) | COMPACTED) ^ if rewrites { OLDER } else { 0 };
+        // Release: pairs with `state`.
+        self.state.swap(state | MOVING, Release);
+
+        let ([ring, other], already_dead) = (compaction.rings_in_order(state), dead.len());
+        let is_dead = |task: &RawTask| task.is_tombstone() || task.has_expired_by(now);
+        if rewrites {
+            *index = Index::default();
+            let popped = iter::from_fn(|| other.first().ok()).filter_map(|first| first.take());
+            for task in popped.map(Popped::into_task) {
+                if is_dead(&task) { dead.push(task) } else { index.add(task, ring) }
+            }
+        }
+        let due = iter::from_fn(|| index.pop_due(now));
+        dead.extend(due.filter_map(|at| ring.take_at(at)).map(Popped::into_task));
+
+        let popped = iter::from_fn(|| self.main.try_pop(&mut None, || true).ok()).flatten();
+        let mut tasks = popped.map(Popped::into_task).enumerate();
+        let is_complete = tasks.all(|(count, task)| {
+            let is_live = !is_dead(&task);
+            if is_live {
+                index.add(task, ring)
+            } else {
+                dead.push(task)
+            }
+            let has_enough = purpose == Purpose::Expiry && is_live && dead.len() > already_dead;
+            !has_enough && count + 1 < entries
+        });
+        // Release: pairs with `state`.
+        self.state.swap(state, Release);
+        if is_complete { index.earliest() } else { now }
+    }
+
+    fn elastic_rings(&self) -> impl Iterator<Item = &ElasticRing> {
+        iter::once(self.main.shared()).chain(self.compaction_rings())
+    }
+
+    #[inline]
+    pub(crate) fn has_spill(&self) -> bool {
+        self.elastic_rings().any(ElasticRing::has_spill)
+    }
+
+    /// Calls [`ElasticRing::trim`] on each ring, and frees an index that is out of use.
+    pub(crate) fn trim(&self, quiet: Duration) -> Moment {
+        if let Some(mut index) = self.compaction.get().and_then(|it| it.index.try_lock().ok())
+            && self.state() & COMPACTED == 0
+        {
+            *index = Index::default();
+        }
+        self.elastic_rings().map(|ring| ring.trim(quiet)).fold(Moment::NEVER, Moment::min)
     }
 }

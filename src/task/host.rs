@@ -26,13 +26,8 @@ pub(crate) trait Host: Send + Sync {
 /// Why a task is taken out of the queue by way of its handle. This decides who gets its permit.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Withdrawal {
-    /// It has been cancelled, or has expired. The permit goes back, unless tombstones are piling
-    /// up.
-    Drop,
-    /// It is the library's own, and has nothing left to do. The permit goes back.
-    Retract,
-    /// A worker is joining it, and will run it under the joining task's permit. Its own goes back.
-    Join,
+    /// It will be dropped, or run under the permit of the task that joins it. Its own goes back.
+    WithoutPermit,
     /// A stand-in will run it. The task comes with a permit, which goes back when it has run.
     StandIn,
 }
@@ -43,8 +38,6 @@ pub(crate) enum Withdrawal {
 pub(crate) enum Tombstone {
     /// It holds a permit, and is not in the pool's count of tombstones.
     Uncounted,
-    /// It holds a permit, and is in that count.
-    HoldsPermit,
     /// It is in that count, and holds no permit.
     NoPermit,
 }

@@ -38,7 +38,7 @@ pub(crate) use host::{
 };
 pub use job::Job;
 pub(crate) use observed::Observed;
-pub(crate) use offer::{Location, Offer};
+pub(crate) use offer::{Location, Offer, RingId, RingPosition};
 pub(crate) use rank::{Key, Rank};
 pub use raw::is_stored_inline;
 pub(crate) use raw::{EmptyBox, RawTask, Storage, VTable};

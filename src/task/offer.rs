@@ -4,6 +4,35 @@ use super::{Rank, RawTask, VTable};
 
 const TAKEN: &str = "an offer is taken once";
 
+/// One of a lane's rings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct RingId(u32);
+
+impl RingId {
+    pub(crate) const SINGLE_PRODUCER: Self = Self(0);
+    pub(crate) const RESIDENT: Self = Self(1);
+
+    /// Each spill has an id of its own, so that a place in one is never taken for one in the next.
+    pub(crate) fn spill(number: u64) -> Self {
+        Self(2 + (number % u64::from(u32::MAX - 1)) as u32)
+    }
+}
+
+/// An entry of a lane. It is packed to keep a `Location`, and so a handle, small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
+pub(crate) struct RingPosition {
+    pub(crate) ring: RingId,
+    pub(crate) sequence_number: u64,
+}
+
+impl RingPosition {
+    #[inline]
+    pub(crate) fn new(ring: RingId, sequence_number: u64) -> Self {
+        Self { ring, sequence_number }
+    }
+}
+
 /// Where a pool put a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Location {
@@ -12,10 +41,8 @@ pub(crate) enum Location {
     /// On its way to a worker, but without a queue entry or a permit of its own.
     NoEntry,
     Lane {
-        level: u8,
-        is_single_producer: bool,
-        segment: u32,
-        position: u64,
+        lane: u8,
+        at: RingPosition,
     },
     Keyed {
         serial: u64,

@@ -63,6 +63,16 @@ pub(crate) struct Moment(u64);
 
 impl Moment {
     pub(crate) const NEVER: Self = Self(u64::MAX);
+    pub(crate) const EPOCH: Self = Self(0);
+
+    /// For an atomic. The bits of two moments compare as the moments do.
+    pub(crate) fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
 
     pub(crate) fn now() -> Self {
         Self(0).plus(epoch().elapsed())

@@ -2,7 +2,7 @@
 
 #![allow(clippy::duplicate_mod, reason = "these modules are private to the pool")]
 
-#[path = "../../../src/pool/admission/counter.rs"]
+#[path = "../../../src/pool/admission/counter/mod.rs"]
 mod counter;
 #[path = "../../../src/pool/ctl.rs"]
 mod ctl;
@@ -15,6 +15,7 @@ use self::counter::PermitCounter;
 use self::ctl::{Ctl, RunState};
 use self::versioned::Versioned;
 use super::harness::{Plain, exhaustively, spawn, with_preemptions};
+use crate::queue::Order;
 
 fn with_workers(workers: usize) -> Arc<(Ctl, PermitCounter)> {
     let ctl = Ctl::new(0, workers);
@@ -22,7 +23,7 @@ fn with_workers(workers: usize) -> Arc<(Ctl, PermitCounter)> {
         assert!(ctl.begin_start(ctl.load()));
         ctl.end_start(true);
     }
-    Arc::new((ctl, PermitCounter::new(1, 1, true)))
+    Arc::new((ctl, PermitCounter::new(1, 1, Order::Fifo)))
 }
 
 fn retire((ctl, permits): &(Ctl, PermitCounter), floor: usize) -> bool {
@@ -107,15 +108,16 @@ fn the_state_only_advances() {
 }
 
 fn acquire(permits: &PermitCounter, limit: usize) -> bool {
-    permits.acquire_up_to(1, limit).0 == 1
+    permits.acquire_up_to(1, limit, || ()).0 == 1
 }
 
 #[test]
 #[ignore = "one of the largest models"]
 fn the_producer_token_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
     with_preemptions(2, || {
-        let (permits, work) = (Arc::new(PermitCounter::new(1, 1, true)), Plain::new());
-        let relay = move || permits.acquire_up_to(1, 9).1.map(|_token| work.add(1)).is_some();
+        let (permits, work) = (Arc::new(PermitCounter::new(1, 1, Order::Fifo)), Plain::new());
+        let relay =
+            move || permits.acquire_up_to(1, 9, || ()).1.map(|_token| work.add(1)).is_some();
         let others = [spawn(relay.clone()), spawn(relay.clone())];
         let held = [relay(), relay()].into_iter().chain(others.map(|other| other.join().unwrap()));
         assert!(held.filter(|&held| held).count() > 0 && relay());
@@ -125,7 +127,7 @@ fn the_producer_token_has_one_holder_at_a_time_who_sees_the_work_of_the_last() {
 #[test]
 fn the_last_permit_goes_to_exactly_one_submitter() {
     exhaustively(|| {
-        let permits = Arc::new(PermitCounter::new(1, 1, true));
+        let permits = Arc::new(PermitCounter::new(1, 1, Order::Fifo));
         assert!(acquire(&permits, 2));
         let other = permits.clone();
         let other = spawn(move || acquire(&other, 2));
@@ -140,7 +142,7 @@ fn a_permit_carries_the_writes_of_the_task_that_gave_it_back() {
         [|permits| permits.complete(0), |permits| permits.complete(1), PermitCounter::release];
     for give_back in ways {
         exhaustively(move || {
-            let (permits, work) = (Arc::new(PermitCounter::new(1, 1, true)), Plain::new());
+            let (permits, work) = (Arc::new(PermitCounter::new(1, 1, Order::Fifo)), Plain::new());
             assert!(acquire(&permits, 1));
             let (worker, counter, done) = (permits.clone(), permits.clone(), work.clone());
             spawn(move || {
@@ -159,7 +161,7 @@ fn a_permit_carries_the_writes_of_the_task_that_gave_it_back() {
 #[test]
 fn a_task_that_submits_another_never_leaves_all_permits_free() {
     exhaustively(|| {
-        let permits = Arc::new(PermitCounter::new(1, 1, true));
+        let permits = Arc::new(PermitCounter::new(1, 1, Order::Fifo));
         assert!(acquire(&permits, 2));
         let worker = permits.clone();
         spawn(move || {

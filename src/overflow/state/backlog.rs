@@ -19,7 +19,6 @@ use crossbeam_utils::CachePadded;
 
 // By their public paths, since a loom model also compiles this file outside `overflow`.
 use crate::overflow::{Delivery, JobId};
-use crate::queue::TAIL_REFRESH_INTERVAL;
 use crate::queue::ring::Ring;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, fence, fence_after_rmw, lock, scaled};
 use crate::task::{Job, Offer, RawTask};
@@ -61,6 +60,9 @@ struct StoredJobs {
     is_closed: bool,
 }
 
+/// How many runs come between two looks at how far pops can prefetch.
+const REFRESH_INTERVAL: u64 = 256;
+
 struct RunCounters {
     begun: AtomicU64,
     /// Indexed by `RunOutcome`.
@@ -98,7 +100,7 @@ impl<J: Send + 'static> Backlog<J> {
     #[inline]
     pub(crate) fn add_fresh(&self, fresh: Fresh<J>) -> Result<(), Fresh<J>> {
         let mut offer = Offer::new(RawTask::new(fresh));
-        if self.fresh.push(&mut offer, 0) { Ok(()) } else { Err(Self::unpack(offer.take())) }
+        if self.fresh.push(&mut offer) { Ok(()) } else { Err(Self::unpack(offer.take())) }
     }
 
     pub(crate) fn add_stored(&self, delivery: Delivery) {
@@ -120,8 +122,8 @@ impl<J: Send + 'static> Backlog<J> {
         // Pairs with the fence in `close`: if `close` finds that a job has been taken, `running`
         // counts the run that took it.
         fence_after_rmw();
-        if before.is_multiple_of(TAIL_REFRESH_INTERVAL.into()) {
-            self.fresh.refresh_cached_tail();
+        if before.is_multiple_of(REFRESH_INTERVAL) {
+            self.fresh.refresh(REFRESH_INTERVAL);
         }
         if self.has_stored.load(Relaxed) == 0
             && let Some(fresh) = self.pop_fresh()

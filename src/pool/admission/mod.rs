@@ -23,5 +23,5 @@ mod permits;
 mod wait_queue;
 mod waiters;
 
-pub(super) use counter::ProducerToken;
+pub(super) use counter::{MANY_CPUS, ProducerToken};
 pub(super) use permits::{Admission, Grant, Permit, PoolView};

@@ -8,6 +8,7 @@ use super::counter::{PermitCounter, ProducerToken};
 use super::idle::{IdleTicket, IdleWaiters};
 use super::waiters::Waiters;
 use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
+use crate::queue::Order;
 use crate::sync::{Setting, fence, thread};
 use crate::wait::{Deadline, Spinner};
 
@@ -40,9 +41,9 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    pub(crate) fn new(max_threads: usize, capacity: usize, cpus: usize, is_fifo: bool) -> Self {
+    pub(crate) fn new(max_threads: usize, capacity: usize, cpus: usize, order: Order) -> Self {
         Self {
-            counter: PermitCounter::new(cpus, max_threads, is_fifo),
+            counter: PermitCounter::new(cpus, max_threads, order),
             limit: Setting::new((max_threads + capacity) as u64),
             capacity: Setting::new(capacity as u64),
             waiters: Waiters::new(),
@@ -107,7 +108,8 @@ impl Admission {
 
     #[inline(always)]
     fn grant_up_to(&self, wanted: usize, ceiling: usize) -> Grant<'_> {
-        let (permits, token) = self.counter.acquire_up_to(wanted, ceiling);
+        let (permits, token) =
+            self.counter.acquire_up_to(wanted, ceiling, || self.signal_release());
         Grant { admission: self, permits, token }
     }
 
@@ -182,7 +184,16 @@ impl Admission {
 
     /// Gives back any other permit, and tells those who wait.
     pub(crate) fn release(&self) {
+        self.release_without_signal();
+        self.signal_release();
+    }
+
+    /// The half of `release` that runs no user code. `signal_release` must follow.
+    pub(crate) fn release_without_signal(&self) {
         self.counter.release();
+    }
+
+    pub(crate) fn signal_release(&self) {
         self.signal_room();
         self.signal_if_idle();
     }

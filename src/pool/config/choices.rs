@@ -26,6 +26,29 @@ impl Queue {
         Self { capacity: Some(capacity), order: Order::Fifo }
     }
 
+    /// Like [`bounded`](Self::bounded), but it keeps only the order of each submitting thread. So
+    /// submitters share no cache line, and throughput rises with the number of cores.
+    ///
+    /// Threads are spread over 8 to 64 shards, and workers serve the shards in turn. The capacity
+    /// is exact, and one submitter can use all of it. A future that moves to another thread is
+    /// another submitter there. `DiscardOldest` drops the oldest task of the submitter's own shard.
+    ///
+    /// ```
+    /// use ctlpool::{Queue, ThreadPool};
+    ///
+    /// let pool = ThreadPool::builder().queue(Queue::sharded(8192)).build()?;
+    /// std::thread::scope(|threads| {
+    ///     for feed in 0..4 {
+    ///         let pool = &pool;
+    ///         threads.spawn(move || pool.execute(move || println!("tick from feed {feed}")));
+    ///     }
+    /// });
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub const fn sharded(capacity: usize) -> Self {
+        Self { capacity: Some(capacity), order: Order::Sharded }
+    }
+
     /// Never full: `bounded(usize::MAX)`. Memory is the only limit.
     #[doc(alias = "LinkedBlockingQueue")]
     pub const fn unbounded() -> Self {

@@ -13,11 +13,11 @@ use crate::pool::config::{
     WhenFull, require,
 };
 use crate::pool::ctl::MAX_THREADS;
+use crate::pool::dead_tasks::DeadTasks;
 use crate::pool::recycler::BoxRecycler;
 use crate::pool::shared::{Pool, PoolHandle};
-use crate::pool::tombstones::Tombstones;
 use crate::pool::worker_set::{PoolId, WorkerSet};
-use crate::queue::{Order, TaskQueue};
+use crate::queue::TaskQueue;
 use crate::task::{Panic, PanicHook, Reporter};
 use crate::unwind::QuietDrop;
 
@@ -359,21 +359,19 @@ impl Builder {
         config.check(&settings)?;
 
         let (order, capacity) = (config.queue.order(), config.queue.finite_capacity());
-        let mut queue = TaskQueue::new(order, self.entries_to_allocate(&config)?);
+        let cpus = settings.cpus.count();
+        let room = self.entries_to_allocate(&config, order.lanes(cpus))?;
         let id = PoolId::unique();
         let name = self.name.unwrap_or_else(|| format!("pool-{}", id.number())).into();
         let observer = Observer::new(&name, self.observed);
-        if observer.is_some() {
-            // Jobs get their submit context on the slower path, so that the fast one never asks.
-            queue.disable_fast_path();
-        }
-        let is_fifo = order == Order::Fifo;
+        // Jobs get their submit context on the slower path, so that the fast one never asks.
+        let queue = TaskQueue::new(order, cpus, room, observer.is_none());
         Ok(Pool {
             id,
-            admission: Admission::new(config.max_threads, capacity, settings.cpus.count(), is_fifo),
+            admission: Admission::new(config.max_threads, capacity, cpus, order),
             queue,
             workers: WorkerSet::new(&config),
-            tombstones: Tombstones::new(),
+            dead_tasks: DeadTasks::new(),
             recycler: BoxRecycler::new(self.prestart),
             reporter: Reporter::new(name, self.on_panic, observer),
             config: LiveConfig::new(config),
@@ -382,14 +380,13 @@ impl Builder {
     }
 
     /// Under prestart: the tasks that the pool may hold, and as many tombstones as its capacity.
-    fn entries_to_allocate(&self, config: &Config) -> Result<usize, BuildError> {
+    fn entries_to_allocate(&self, config: &Config, lanes: usize) -> Result<usize, BuildError> {
         if !self.prestart {
             return Ok(0);
         }
         let queue = &config.queue;
         let capacity =
             if queue.is_unbounded() { Queue::default().capacity() } else { queue.capacity() };
-        let lanes = if let Order::Levels(levels) = queue.order() { levels } else { 1 };
         let most = MOST_PREALLOCATED / lanes;
         require(
             capacity <= most,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::pool::ctl::RunState;
 use crate::pool::shared::{Pool, PoolHandle};
+use crate::queue::Rivals;
 use crate::task::{self, Executor, Exit, Promise, RawTask, Task, TaskError, announce_stop};
 use crate::wait::Deadline;
 
@@ -81,9 +82,10 @@ impl PoolHandle {
         let pool = &*self.0;
         let queued: Vec<RawTask> = shut_down(pool, RunState::Stop, || {
             announce_stop();
-            iter::from_fn(|| pool.queue.pop(&mut None).ok())
+            let mut cursor = pool.queue.cursor(0);
+            iter::from_fn(|| pool.queue.pop(&mut cursor, || Rivals::Few).ok())
                 .filter_map(|entry| {
-                    pool.tombstones.take_out(entry.into_task(), Exit::Returned, &pool.admission)
+                    pool.dead_tasks.take_out(entry.into_task(), Exit::Returned, &pool.admission)
                 })
                 .collect()
         });
@@ -159,7 +161,7 @@ fn shut_down<R>(pool: &Pool, state: RunState, drain: impl FnOnce() -> R) -> R {
         pool.admission.wake_blocked_submitters();
         // A compaction has a task out of the queue, and the token's holder does not look for a
         // close.
-        pool.tombstones.wait_for_compaction();
+        pool.dead_tasks.wait_for_compaction();
         pool.admission.wait_for_token();
         pool.queue.close();
         pool.workers.wake_all();

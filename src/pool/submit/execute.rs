@@ -147,7 +147,7 @@ fn discard_oldest(pool: &Pool, urgency: u8) {
     while pool.admission.is_overcommitted()
         && let Some(oldest) = pool.queue.pop_least_urgent(urgency)
     {
-        if let Some(mut task) = pool.tombstones.take_out(oldest, Exit::Dropped, &pool.admission) {
+        if let Some(mut task) = pool.dead_tasks.take_out(oldest, Exit::Dropped, &pool.admission) {
             return task::abandon(&mut task, TaskError::Discarded, &pool.reporter);
         }
     }

@@ -14,7 +14,7 @@ use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
 use crate::pool::rejected::{Rejected, SubmitError};
 use crate::pool::shared::{Pool, PoolHandle};
 use crate::pool::worker::{FirstTask, NotStarted, drop_error, start_worker};
-use crate::queue::ReservedSlot;
+use crate::queue::Reserved;
 use crate::stack;
 use crate::sync::{fence, fence_after_rmw};
 use crate::task::{self, Counted, Job, Key, Location, Observed, Offer, Rank, Task, TaskError};
@@ -137,6 +137,7 @@ impl<'pool> Submission<'pool> {
 
         // The fast path: plain stores into the single-producer ring.
         let (mut reply, task) = R::pack(job, self.expiry(), &self.handle.0);
+        let expiry = task.expiry();
         reply.placed(Some(slot.fill(task)));
         let kept = reply.keep();
         grant.spend_one();
@@ -147,6 +148,11 @@ impl<'pool> Submission<'pool> {
             fence(SeqCst);
             pool.wake_workers();
         }
+        if let Some(expiry) = expiry {
+            // Pairs with the fence of a sweep.
+            fence(SeqCst);
+            pool.dead_tasks.note_deadline(expiry);
+        }
         Ok(kept)
     }
 
@@ -154,14 +160,14 @@ impl<'pool> Submission<'pool> {
     ///
     /// `token` must be this pool's, and the caller must have seen the pool open since it got it.
     #[inline(always)]
-    unsafe fn reserve_slot<'a>(self, _token: &'a mut ProducerToken<'_>) -> Option<ReservedSlot<'a>>
+    unsafe fn reserve_slot<'a>(self, token: &'a mut ProducerToken<'_>) -> Option<Reserved<'a>>
     where
         'pool: 'a,
     {
         // SAFETY: the slot borrows the token, which has one holder at a time and passes on by
         // release and acquire. A shutdown that the holder has not seen will see the token held, and
         // waits for it before it closes the queue.
-        unsafe { self.pool().queue.reserve_slot(self.options.level) }
+        unsafe { self.pool().queue.reserve_slot(self.options.level, token.shard()) }
     }
 
     /// The slower way into the queue, which any number of submitters can take at once.
@@ -170,14 +176,18 @@ impl<'pool> Submission<'pool> {
         let pool = self.pool();
         let push = |offer: &mut Offer| {
             offer.rank = Rank { level: self.options.level, key: self.options.key.clone() };
+            let expiry = offer.task().expiry();
             if !pool.queue.push(offer) {
                 return Err(ShutDown);
             }
             permit.spend();
+            // Pairs with the fence of a worker that goes to sleep or retires, and of a sweep.
+            fence_after_rmw();
             if self.options.call != Call::Batch {
-                // Pairs with the fence of a worker that goes to sleep, or retires.
-                fence_after_rmw();
                 pool.wake_workers();
+            }
+            if let Some(expiry) = expiry {
+                pool.dead_tasks.note_deadline(expiry);
             }
             Ok(())
         };

@@ -1,13 +1,11 @@
 //! What a pool does for the handles of its tasks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use super::blocked::{request_stand_in, run_on_stand_in};
 use super::run::Worker;
 use crate::pool::shared::Pool;
 use crate::pool::worker_set::WaitEdge;
-use crate::sync::fence;
 use crate::task::{
     Awaited, Executor, Host, Location, Reporter, Role, StopCallback, Tombstone, WaitGuard,
     Withdrawal,
@@ -25,23 +23,17 @@ impl Host for Pool {
         purpose: Withdrawal,
         try_claim: &mut dyn FnMut(Tombstone) -> bool,
     ) {
-        let Self { tombstones, queue, admission, workers, .. } = self;
         if *location == Location::NoEntry {
             // The task has no permit of its own, and a stand-in needs one.
             let needs_permit = purpose == Withdrawal::StandIn;
-            let permit = needs_permit.then(|| admission.force_acquire());
+            let permit = needs_permit.then(|| self.admission.force_acquire());
             if try_claim(Tombstone::Uncounted)
                 && let Some(permit) = permit
             {
                 permit.spend();
             }
-        } else if tombstones.create(location, purpose, try_claim, queue, admission)
-            && matches!(purpose, Withdrawal::Join | Withdrawal::StandIn)
-            && tombstones.compact_if_needed(queue, admission, workers)
-        {
-            // Pairs with the fence of a worker that goes to sleep.
-            fence(SeqCst);
-            self.wake_workers();
+        } else {
+            self.dead_tasks.withdraw(location, purpose, try_claim, self.parts());
         }
     }
 }

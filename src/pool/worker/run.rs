@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::idle::Idler;
 use super::stand_in::StandIn;
 use super::waits::Waits;
-use crate::pool::admission::PoolView;
 use crate::pool::config::Wrapper;
 use crate::pool::ctl::RunState;
 use crate::pool::recycler::BoxBatch;
@@ -184,7 +183,7 @@ impl Worker {
     /// Runs tasks from the queue, until the control word no longer counts this worker.
     fn serve(&self, mut idler: Idler<'_>) {
         let pool = &*self.pool;
-        let mut head_hint = None;
+        let mut cursor = pool.queue.cursor(self.index);
         while let ctl = pool.workers.ctl()
             && !ctl.has_reached(RunState::Stop)
         {
@@ -192,7 +191,7 @@ impl Worker {
                 pool.wake_workers();
                 return self.signal_out_of_tasks();
             }
-            match pool.queue.pop(&mut head_hint) {
+            match pool.queue.pop(&mut cursor, || pool.rivals(ctl)) {
                 Ok(dequeued) => {
                     let mut task = dequeued.into_task();
                     idler.note_task();
@@ -220,7 +219,7 @@ impl Worker {
         if task.has_expired() {
             self.expire(task.take());
         } else if let Err(tombstone) = task::run(task, self) {
-            pool.tombstones.reap(tombstone, &pool.admission);
+            pool.dead_tasks.reap(tombstone, &pool.admission);
         }
         self.end_task();
     }
@@ -236,7 +235,7 @@ impl Worker {
     fn expire(&self, task: RawTask) {
         let pool = &*self.pool;
         self.become_unsettled();
-        if let Some(mut task) = pool.tombstones.take_out(task, Exit::Dropped, &pool.admission) {
+        if let Some(mut task) = pool.dead_tasks.take_out(task, Exit::Dropped, &pool.admission) {
             task::abandon(&mut task, TaskError::Expired, &pool.reporter);
         }
     }
@@ -275,8 +274,6 @@ impl Worker {
         // Pairs with the fence of a thread that goes to wait for room, or for this worker.
         fence_after_rmw();
         if self.pool.admission.has_waiters() {
-            // The pop may have brought tombstones to the head, and those may hold permits.
-            self.pool.reap_tombstones();
             self.send_pending_signal();
         } else if let Some(Signal::Settled) = self.pending_signal.take() {
             self.pool.workers.signal_settled();

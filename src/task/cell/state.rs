@@ -1,7 +1,7 @@
 //! The state word of a submitted task. Its flags are only ever set, and its counts only rise.
 //!
 //! ```text
-//! | forwards: 28 | departures: 28 | tombstone: 2 | flags: 6 |
+//! | forwards: 28 | departures: 29 | tombstone: 1 | flags: 6 |
 //! ```
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -23,7 +23,7 @@ const WATCHED: u64 = 1 << 5;
 /// The kind of tombstone that the queue entry is, if the task was claimed through its handle.
 const TOMBSTONE: u64 = 1 << 6;
 /// Counts the times that the task has left a pool, or a scheduler, without running.
-const DEPARTURE: u64 = 1 << 8;
+const DEPARTURE: u64 = 1 << 7;
 /// Counts the times that a pool has accepted it, after the call that made its handle.
 const FORWARD: u64 = 1 << 36;
 
@@ -98,7 +98,7 @@ impl Snapshot {
 
     /// `None` while the job is unclaimed.
     pub(super) fn tombstone(self) -> Option<Tombstone> {
-        let kinds = [Tombstone::Uncounted, Tombstone::HoldsPermit, Tombstone::NoPermit];
+        let kinds = [Tombstone::Uncounted, Tombstone::NoPermit];
         self.is_claimed().then(|| kinds[(self.0 % DEPARTURE / TOMBSTONE) as usize])
     }
 

@@ -133,10 +133,6 @@ impl<T> TaskHandle<T> {
     /// A queued task is dropped before this returns, and its room in the pool is free. A running
     /// task carries on until it polls [`should_stop`](crate::should_stop), and its result is
     /// dropped.
-    ///
-    /// A cancelled task leaves a tombstone in the queue until the tasks ahead of it have left.
-    /// While there are as many tombstones as the queue's capacity, a further cancel frees no room
-    /// until its tombstone has left too.
     pub fn cancel(&self) -> bool {
         self.receiver.is_some() && self.task().cancel()
     }

@@ -93,7 +93,9 @@ impl<'a> TaskRef<'a> {
             matches!(found, Some(Cancelled::AtAddress(_)))
         };
         match address.holds(state) {
-            Some(location) => address.host.withdraw(location, Withdrawal::Drop, &mut cancel),
+            Some(location) => {
+                address.host.withdraw(location, Withdrawal::WithoutPermit, &mut cancel)
+            }
             None => _ = cancel(Tombstone::Uncounted),
         }
         // The job is dropped last, since its destructor may wait for room, or for an idle pool.
@@ -106,7 +108,7 @@ impl<'a> TaskRef<'a> {
     /// Drops one of the library's own tasks, unless it has started. It is not counted.
     pub(super) fn retract(self, state: Snapshot) -> bool {
         let reporter = self.origin.host.executor().reporter();
-        let claim = self.withdraw(self.origin, state, Withdrawal::Retract);
+        let claim = self.withdraw(self.origin, state, Withdrawal::WithoutPermit);
         claim.map(|claim| abandon_claimed(claim, TaskError::Cancelled, reporter)).is_some()
     }
 
@@ -130,7 +132,7 @@ impl<'a> TaskRef<'a> {
         }
         let is_joining = wait == Wait::Inline && self.may_start_here(address);
         let has_expired = self.has_expired();
-        let purpose = if is_joining { Withdrawal::Join } else { Withdrawal::Drop };
+        let purpose = Withdrawal::WithoutPermit;
         let claim = (is_joining || has_expired).then(|| self.withdraw(address, state, purpose));
         let Some(claim) = claim.flatten() else { return false };
         match has_expired {

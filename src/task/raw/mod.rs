@@ -117,13 +117,27 @@ impl RawTask {
         leaves_empty_box::<J>(if expires { EXPIRY_OFFSET } else { Storage::BYTES })
     }
 
+    /// When the task expires, if it can.
+    #[inline]
+    pub(crate) fn expiry(&self) -> Option<Moment> {
+        (self.vtable.room == EXPIRY_OFFSET).then(|| {
+            // SAFETY: only `expiring` uses such a vtable, and it has put a `Moment` there.
+            unsafe { (&raw const self.storage).byte_add(EXPIRY_OFFSET).cast::<Moment>().read() }
+        })
+    }
+
     #[inline]
     pub(crate) fn has_expired(&self) -> bool {
-        self.vtable.room == EXPIRY_OFFSET && {
-            let storage = &raw const self.storage;
-            // SAFETY: only `expiring` uses such a vtable, and it has put a `Moment` there.
-            unsafe { storage.byte_add(EXPIRY_OFFSET).cast::<Moment>().read() }.has_come()
-        }
+        self.expiry().is_some_and(Moment::has_come)
+    }
+
+    pub(crate) fn has_expired_by(&self, now: Moment) -> bool {
+        self.expiry().is_some_and(|expiry| expiry <= now)
+    }
+
+    /// Whether this is a promise whose job its handle has claimed.
+    pub(crate) fn is_tombstone(&self) -> bool {
+        self.promise().and_then(Promise::tombstone).is_some()
     }
 
     /// Moves the task out, and leaves a job that does nothing.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::queue::TAIL_REFRESH_INTERVAL;
+const TAIL_REFRESH_INTERVAL: u32 = 256;
 
 /// Tasks closer together than this belong to one streak.
 const STREAK_GAP: Duration = Duration::from_nanos(500);

@@ -57,9 +57,7 @@ impl<'pool> Idler<'pool> {
 
     #[inline]
     pub(super) fn note_task(&mut self) {
-        if self.flood.note_task() {
-            self.pool.queue.refresh_cached_tail();
-        }
+        self.flood.note_task();
         if let Some(waited) = self.last_wait.take()
             && (waited == Waited::UntilWoken || self.is_needed())
         {
