@@ -3,6 +3,7 @@
 use std::io;
 use std::num::NonZero;
 
+pub(crate) use crate::sync::prefetch_for_write;
 use crate::sync::thread;
 
 #[cfg(target_os = "linux")]
@@ -92,20 +93,4 @@ pub(crate) fn minimize_timer_slack() {
     #[cfg(all(target_os = "linux", not(miri)))]
     // A refusal costs only precision.
     let _ = rustix::thread::set_current_timer_slack(Some(NonZero::<u64>::MIN));
-}
-
-/// Starts to fetch the cache line of `target`, for writing.
-#[inline(always)]
-#[allow(unsafe_code, unused_variables)]
-pub(crate) fn prefetch_for_write<T>(target: *const T) {
-    // The intrinsic degrades to a read prefetch unless the whole build enables `prfchw`.
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a prefetch changes no state that a program can see, whatever the address.
-    unsafe {
-        std::arch::asm!(
-            "prefetchw [{}]",
-            in(reg) target,
-            options(nostack, preserves_flags, readonly),
-        );
-    }
 }

@@ -1,8 +1,8 @@
 //! The facade through which the crate reaches atomics, threads and time.
 //!
-//! The `loom-tests` and `freeze-tests` packages compile every other file of this crate unchanged,
-//! and replace this one. The first substitutes loom's types, and the second atomics that can stop a
-//! thread.
+//! The `loom-tests`, `freeze-tests` and `manycore-tests` packages compile every other file of this
+//! crate unchanged, and replace this one. The first substitutes loom's types, the second atomics
+//! that can stop a thread, and the third a simulated machine.
 
 pub(crate) use std::hint::spin_loop;
 pub(crate) use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, fence};
@@ -57,6 +57,22 @@ pub(crate) fn fence_after_rmw() {
         compiler_fence(SeqCst);
     } else {
         fence(SeqCst);
+    }
+}
+
+/// Starts to fetch the cache line of `target`, for writing.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables)]
+pub(crate) fn prefetch_for_write<T>(target: *const T) {
+    // The intrinsic degrades to a read prefetch unless the whole build enables `prfchw`.
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: a prefetch changes no state that a program can see, whatever the address.
+    unsafe {
+        std::arch::asm!(
+            "prefetchw [{}]",
+            in(reg) target,
+            options(nostack, preserves_flags, readonly),
+        );
     }
 }
 

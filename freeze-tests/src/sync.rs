@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 pub(crate) use self::shipped::{
     IS_MODEL, Instant, Mutex, MutexGuard, RwLock, UnsafeCell, deque, epoch, fence, fence_after_rmw,
-    scaled, thread_local,
+    prefetch_for_write, scaled, thread_local,
 };
 use crate::trap::{count_cost, step};
 

@@ -33,6 +33,8 @@ pub(crate) fn fence_after_rmw() {
     fence(SeqCst);
 }
 
+pub(crate) fn prefetch_for_write<T>(_target: *const T) {}
+
 macro_rules! const_thread_local {
     ($($(#[$doc:meta])* static $name:ident: $type:ty = const { $init:expr };)*) => {
         loom::thread_local!($($(#[$doc])* static $name: $type = $init;)*);
