@@ -8,7 +8,7 @@ pub(crate) type QueueKind = (&'static str, fn(usize) -> Queue);
 
 /// The queues that keep each submitter's order. `--NAME` chooses one, `table` and `scaling` have a
 /// column for each, and the tests run on all.
-pub(crate) const QUEUES: &[QueueKind] = &[("default", Queue::bounded)];
+pub(crate) const QUEUES: &[QueueKind] = &[("default", Queue::bounded), ("sharded", Queue::sharded)];
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {

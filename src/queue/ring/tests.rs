@@ -1,117 +1,150 @@
-//! Random operations on the rings, compared with a sequential model. Positions wrap round after the
-//! second push, so every run covers that.
+//! Random operations on the rings, compared with a sequential model.
 
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::sync::mpsc;
+use std::time::Duration;
 
-use super::dual_ring::DualRing;
-use super::ring::{NoTask, Ring};
-use crate::task::{Location, Offer, RawTask};
+use super::{DualRing, ElasticRing, NoTask, Popped, RingSizes};
+use crate::task::{Offer, RawTask, RingId, RingPosition};
+use crate::wait::Moment;
 
-struct ModelEntry {
-    id: u32,
-    location: Location,
-    is_tombstone: bool,
+/// Makes tasks that say their number when they run.
+struct Numbers(mpsc::Sender<u32>, mpsc::Receiver<u32>);
+
+impl Numbers {
+    fn new() -> Self {
+        let (ran, runs) = mpsc::channel();
+        Self(ran, runs)
+    }
+
+    fn task(&self, number: u32) -> RawTask {
+        let ran = self.0.clone();
+        RawTask::new(move || ran.send(number).unwrap())
+    }
+
+    fn of(&self, popped: Popped<'_>) -> u32 {
+        popped.into_task().run();
+        self.1.try_recv().unwrap()
+    }
+
+    fn are_all_dropped(self) -> bool {
+        drop(self.0);
+        self.1.try_recv() == Err(mpsc::TryRecvError::Disconnected)
+    }
 }
 
 #[test]
-fn the_ring_behaves_like_a_deque() {
+fn the_elastic_ring_behaves_like_a_deque_while_it_spills_and_is_trimmed() {
+    let mut trims = 0;
     for seed in 0..200 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (ring, mut model) = (Ring::with_room_for(0), VecDeque::<ModelEntry>::new());
-        let (ran, runs) = mpsc::channel();
-        let id_of = |mut task: RawTask| {
-            task.run();
-            runs.try_recv().unwrap()
-        };
-        let (mut closed, mut push_percent) = (false, 50);
-        for id in 0..10_000 {
-            if id % 1000 == 0 {
-                push_percent = random.u32(20..90);
+        let (mut random, numbers) = (fastrand::Rng::with_seed(seed), Numbers::new());
+        let (ring, mut model) = (ElasticRing::new(2, 16), VecDeque::<(u32, RingPosition)>::new());
+        let (mut closed, mut push_percent, mut gone) = (false, 50, None);
+        for number in 0..5_000 {
+            if number % 200 == 0 {
+                push_percent = random.u32(5..70);
             }
             match random.u32(0..100) {
                 dice if dice < push_percent => {
-                    let ran = ran.clone();
-                    let mut offer = Offer::new(RawTask::new(move || ran.send(id).unwrap()));
-                    assert_eq!(ring.push(&mut offer, 0), !closed, "seed {seed}");
-                    model.extend(offer.location.map(|location| ModelEntry {
-                        id,
-                        location,
-                        is_tombstone: false,
-                    }));
+                    let at = ring.push(&mut Offer::new(numbers.task(number)));
+                    assert_eq!(at.is_none(), closed, "seed {seed}");
+                    model.extend(at.map(|at| (number, at)));
                 }
-                90..95 if !model.is_empty() => {
-                    let near_head = random.usize(..model.len().min(8));
-                    model[near_head].is_tombstone = true;
-                    ring.mark_tombstone(model[near_head].location);
+                80..85 if !model.is_empty() => {
+                    let (expected, at) = model.remove(random.usize(..model.len())).unwrap();
+                    assert_eq!(ring.take_at(at).map(|it| numbers.of(it)), Some(expected));
+                    gone = gone.filter(|_| random.u8(..) > 8).or(Some(at));
                 }
-                95..99 => {
-                    let is_tombstone = model.front().is_some_and(|entry| entry.is_tombstone);
-                    let expected = is_tombstone.then(|| model.pop_front().unwrap().id);
-                    assert_eq!(ring.pop_tombstone().map(id_of), expected, "seed {seed}");
+                85..90 => assert!(gone.and_then(|at| ring.take_at(at)).is_none(), "seed {seed}"),
+                90..95 if ring.has_spill() => {
+                    let is_freed = ring.trim(Duration::ZERO) == Moment::NEVER;
+                    assert!(is_freed || !model.is_empty(), "seed {seed}");
+                    trims += u32::from(is_freed);
                 }
-                99 if id > 9000 => {
+                99 if number > 4500 => {
                     ring.close();
                     closed = true;
                 }
                 _ => {
                     let end = if closed { NoTask::Closed } else { NoTask::Empty };
-                    let expected = model.pop_front().map(|entry| entry.id).ok_or(end);
-                    assert!(
-                        ring.look().is_ok() || ring.look().err() == expected.err(),
-                        "seed {seed}"
-                    );
-                    assert_eq!(
-                        ring.pop().map(|popped| id_of(popped.into_task())),
-                        expected,
-                        "seed {seed}"
-                    );
+                    let expected = model.pop_front().map(|entry| entry.0).ok_or(end);
+                    let by_ticket = random.bool().then(|| ring.take_by_ticket(|| true, |_| false));
+                    let at_head = || ring.first().map(|first| first.take().unwrap());
+                    let popped = by_ticket.flatten().map_or_else(at_head, Ok);
+                    assert_eq!(popped.map(|it| numbers.of(it)), expected, "seed {seed}");
                 }
             }
         }
-        drop((ring, ran));
-        assert_eq!(
-            runs.try_recv(),
-            Err(mpsc::TryRecvError::Disconnected),
-            "seed {seed}: a task leaked"
-        );
+        drop(ring);
+        assert!(numbers.are_all_dropped(), "seed {seed}: a task leaked");
     }
+    assert!(trims > 200, "only {trims} spills were freed");
 }
 
 #[test]
-fn the_dual_ring_keeps_one_order_however_pushes_are_split_between_its_rings() {
+fn a_spill_stays_until_it_has_been_shallow_for_the_whole_time() {
+    let (ring, numbers) = (ElasticRing::new(2, 2), Numbers::new());
+    (0..9).for_each(|number| _ = ring.push(&mut Offer::new(numbers.task(number))));
+    while let Ok(first) = ring.first() {
+        numbers.of(first.take().unwrap());
+    }
+    assert!(ring.trim(Duration::from_secs(3600)) > Moment::after(Duration::from_secs(3000)));
+    assert!(ring.has_spill());
+    assert_eq!(ring.trim(Duration::ZERO), Moment::NEVER);
+    assert!(!ring.has_spill());
+}
+
+#[test]
+fn the_dual_ring_keeps_one_order_however_pushes_and_pops_are_split() {
     for seed in 0..100 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (queue, (ran, runs)) = (DualRing::with_room_for(4, seed % 2 == 0), mpsc::channel());
-        let (mut pushed, mut popped, mut single_producer_pushes, mut head_hint) = (0, 0, 0, None);
-        let (mut push_percent, mut shared_percent) = (0, 0);
-        for step in 0..20_000 {
-            if step % 500 == 0 {
-                (push_percent, shared_percent) = (random.u32(20..70), random.u32(0..20));
+        let (mut random, numbers) = (fastrand::Rng::with_seed(seed), Numbers::new());
+        let largest = if seed % 2 == 0 { 4 } else { 64 };
+        let queue = DualRing::new(RingSizes { first: 4, single_producer: largest, resident: 32 });
+        let (mut model, mut tombstones) = (VecDeque::new(), Vec::new());
+        let (mut push_percent, mut shared_percent, mut fast_pushes, mut hint) = (0, 0, 0, None);
+        for number in 0..20_000 {
+            if number % 500 == 0 {
+                (push_percent, shared_percent) = (random.u32(20..60), random.u32(0..20));
+                queue.shared().trim(Duration::ZERO);
             }
-            if random.u32(0..100) < push_percent {
-                let (ran, id) = (ran.clone(), pushed);
-                let task = RawTask::new(move || ran.send(id).unwrap());
-                // SAFETY: there is one thread, and it never closes the queue.
-                let reserve = || unsafe { queue.reserve_slot(0) };
-                match (random.u32(0..100) >= shared_percent).then(reserve) {
-                    Some(Some(slot)) => {
-                        (_, single_producer_pushes) = (slot.fill(task), single_producer_pushes + 1)
-                    }
-                    _ => assert!(queue.push(&mut Offer::new(task), 0)),
+            match random.u32(0..100) {
+                dice if dice < push_percent => {
+                    // SAFETY: there is one thread, and it never closes the queue.
+                    let reserve = || unsafe { queue.reserve_slot() };
+                    let task = numbers.task(number);
+                    let at = match (random.u32(0..100) >= shared_percent).then(reserve).flatten() {
+                        Some(slot) => RingPosition::new(RingId::SINGLE_PRODUCER, slot.fill(task)),
+                        None => queue.push(&mut Offer::new(task)).unwrap(),
+                    };
+                    fast_pushes += u32::from(at.ring == RingId::SINGLE_PRODUCER);
+                    model.push_back((number, at));
                 }
-                pushed += 1;
-            } else {
-                let short_cut = head_hint.as_mut().and_then(|head_hint| queue.pop_at(head_hint));
-                let next = short_cut.or_else(|| queue.pop(&mut head_hint).ok());
-                let id =
-                    next.map(|next| _ = next.into_task().run()).map(|()| runs.try_recv().unwrap());
-                assert_eq!(id, (popped < pushed).then_some(popped), "seed {seed}");
-                popped += u32::from(id.is_some());
+                95.. if !model.is_empty() => {
+                    let (marked, at) = model[random.usize(..model.len().min(4))];
+                    queue.mark_tombstone(at);
+                    tombstones.push(marked);
+                    while let Some(popped) = queue.pop_tombstone().map(|it| numbers.of(it)) {
+                        assert!(tombstones.contains(&popped), "seed {seed}");
+                        model.retain(|entry| entry.0 != popped);
+                    }
+                    let first = model.front().map(|entry| entry.0);
+                    assert!(first.is_none_or(|first| !tombstones.contains(&first)), "seed {seed}");
+                }
+                _ => {
+                    let short_cut = match random.u32(0..10) {
+                        0 => queue.pop_by_ticket(),
+                        _ => hint.as_mut().and_then(|hint| queue.pop_at(hint, || true)),
+                    };
+                    let popped = short_cut.or_else(|| queue.try_pop(&mut hint, || true).ok()?);
+                    let expected = model.pop_front().map(|entry| entry.0);
+                    assert_eq!(popped.map(|it| numbers.of(it)), expected, "seed {seed}");
+                }
             }
         }
-        assert!(single_producer_pushes > 100 && single_producer_pushes < pushed, "seed {seed}");
+        assert!(fast_pushes > 100, "seed {seed}");
+        drop(queue);
+        assert!(numbers.are_all_dropped(), "seed {seed}: a task leaked");
     }
 }
