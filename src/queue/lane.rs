@@ -9,9 +9,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::iter;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
+use std::{iter, mem};
 
 use super::ring::{DualRing, ElasticRing, HeadHint, NoTask, Popped, ReservedSlot, RingSizes};
 use crate::once_box::OnceBox;
@@ -28,7 +28,7 @@ const MOVING: u64 = 1 << 1;
 const OLDER: u64 = 1 << 2;
 const ROUND: u64 = 1 << 3;
 
-/// After this many races lost in a row, a consumer with many rivals turns to tickets.
+/// After this many races lost in a row, a consumer with many rivals asks for the shared ring.
 const LOSSES: usize = scaled(2, 1);
 
 /// How many other workers may pop at the same time.
@@ -156,41 +156,45 @@ impl Lane {
         hint: &mut Hint<'q>,
         rivals: Rivals,
     ) -> Result<Popped<'q>, NoTask> {
+        let may_take_tickets = |state| rivals == Rivals::Many && state & COMPACTED == 0;
         let (mut backoff, mut losses) = (Backoff::starting_at(4), 0);
         loop {
-            hint.takes_tickets &= rivals == Rivals::Many && self.state() & COMPACTED == 0;
-            if hint.takes_tickets
+            let state = self.state();
+            if mem::take(&mut hint.takes_tickets)
+                && may_take_tickets(state)
                 && let Some(popped) = self.main.pop_by_ticket()
             {
+                if losses == 0 {
+                    // There has been no need to look for a task, so the load is high.
+                    self.main.note_contention();
+                }
+                *hint = Hint { head: None, takes_tickets: true };
                 return Ok(popped);
             }
-            hint.takes_tickets = false;
-            if let Some(popped) = self.try_pop(&mut hint.head, rivals)? {
+            let compacted = (state & COMPACTED != 0).then(|| self.try_pop_compacted(state, rivals));
+            let popped = match compacted {
+                Some(Ok(attempt)) => attempt,
+                // A compaction that has begun since may have moved older tasks.
+                _ => self.main.try_pop(
+                    &mut hint.head,
+                    || self.state() == state,
+                    || {
+                        hint.takes_tickets = may_take_tickets(state);
+                        hint.takes_tickets
+                    },
+                )?,
+            };
+            if let Some(popped) = popped {
                 return Ok(popped);
             }
             losses += 1;
-            if losses >= LOSSES && rivals == Rivals::Many {
-                self.main.note_contention();
-                *hint = Hint { head: None, takes_tickets: true };
+            if !hint.takes_tickets {
+                if losses >= LOSSES && rivals == Rivals::Many {
+                    self.main.note_contention();
+                }
+                backoff = backoff.pause();
             }
-            backoff = backoff.pause();
         }
-    }
-
-    #[inline]
-    fn try_pop<'q>(
-        &'q self,
-        head: &mut Option<HeadHint<'q>>,
-        rivals: Rivals,
-    ) -> Result<Option<Popped<'q>>, NoTask> {
-        let state = self.state();
-        if state & COMPACTED != 0
-            && let Ok(attempt) = self.try_pop_compacted(state, rivals)
-        {
-            return Ok(attempt);
-        }
-        // A compaction that has begun since may have moved older tasks.
-        self.main.try_pop(head, || self.state() == state)
     }
 
     /// Fails if the caller should go on to the main ring.
@@ -279,7 +283,8 @@ impl Lane {
         let due = iter::from_fn(|| index.pop_due(now));
         dead.extend(due.filter_map(|at| ring.take_at(at)).map(Popped::into_task));
 
-        let popped = iter::from_fn(|| self.main.try_pop(&mut None, || true).ok()).flatten();
+        let popped =
+            iter::from_fn(|| self.main.try_pop(&mut None, || true, || false).ok()).flatten();
         let mut tasks = popped.map(Popped::into_task).enumerate();
         let is_complete = tasks.all(|(count, task)| {
             let is_live = !is_dead(&task);

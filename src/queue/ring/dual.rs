@@ -199,11 +199,14 @@ impl DualRing {
 
     /// One attempt to take the first task, if `is_next` still holds once that has been found.
     /// `Ok(None)` means that the caller must try again. It may set `hint` for `pop_at`.
+    ///
+    /// If `wants_ticket` says yes, a shared task is left for `pop_by_ticket`.
     #[inline]
     pub(crate) fn try_pop<'q>(
         &'q self,
         hint: &mut Option<HeadHint<'q>>,
         is_next: impl FnOnce() -> bool,
+        wants_ticket: impl FnOnce() -> bool,
     ) -> Result<Option<Popped<'q>>, NoTask> {
         let Some(first) = self.single_producer.first() else {
             let shared = self.shared.first();
@@ -212,7 +215,7 @@ impl DualRing {
             if !self.single_producer.is_empty() || !is_next() {
                 return Ok(None);
             }
-            return shared.map(|first| first.take());
+            return shared.map(|first| if wants_ticket() { None } else { first.take() });
         };
         let older = self.may_have_older_shared_tasks().then(|| self.older_shared_task()).flatten();
         if !is_next() {

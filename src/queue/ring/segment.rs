@@ -21,6 +21,7 @@ use crossbeam_utils::CachePadded;
 use super::entry::{Entry, FIRST_POSITION};
 use super::slot::Popped;
 use super::slots::{Head, Slots, Touch};
+use crate::cpu::prefetch_for_write;
 use crate::sync::{AtomicU64, fence, scaled, spin_loop};
 use crate::task::Offer;
 
@@ -264,10 +265,16 @@ impl Segment {
         is_next: impl FnOnce() -> bool,
         is_passed: impl FnOnce(u64) -> bool,
     ) -> Option<Popped<'_>> {
-        // Release: pairs with `head`.
-        let front = self.wait_for(self.head.position.fetch_add(1, Release));
-        let popped = (front.has_task() && is_next()).then(|| self.finish(front)).flatten();
-        popped.or_else(|| self.give_back(front.position, is_passed))
+        loop {
+            // Release: pairs with `head`.
+            let position = self.head.position.fetch_add(1, Release);
+            prefetch_for_write(self.slots.at(position));
+            let front = self.wait_for(position);
+            if front.is_pending() || front.has_task() {
+                let popped = (front.has_task() && is_next()).then(|| self.finish(front)).flatten();
+                return popped.or_else(|| self.give_back(position, is_passed));
+            }
+        }
     }
 
     /// Moves the head back to an unused ticket. If that comes too late for the others to see, it

@@ -137,7 +137,8 @@ fn the_dual_ring_keeps_one_order_however_pushes_and_pops_are_split() {
                         0 => queue.pop_by_ticket(),
                         _ => hint.as_mut().and_then(|hint| queue.pop_at(hint, || true)),
                     };
-                    let popped = short_cut.or_else(|| queue.try_pop(&mut hint, || true).ok()?);
+                    let popped =
+                        short_cut.or_else(|| queue.try_pop(&mut hint, || true, || false).ok()?);
                     let expected = model.pop_front().map(|entry| entry.0);
                     assert_eq!(popped.map(|it| numbers.of(it)), expected, "seed {seed}");
                 }
