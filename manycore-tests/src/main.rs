@@ -1,7 +1,8 @@
 //! Runs the pool on a simulated machine of many cores, to measure it and to test it.
 //!
 //! This package compiles the library's source unchanged, except that its own `sync` replaces the
-//! facade `src/sync.rs`, and charges every step to the `machine`. The `scenes` print figures.
+//! facade `src/sync.rs`, and charges every step to the `machine`. The `scenes` print figures,
+//! and the `tests` check what 64 threads do at once.
 
 #![allow(dead_code, unused_imports, reason = "no scene needs the whole library")]
 #![allow(unexpected_cfgs, reason = "the source names the library's features")]
@@ -35,6 +36,8 @@ mod global;
 mod machine;
 mod scenes;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 fn main() -> std::process::ExitCode {
     scenes::run(std::env::args().skip(1))

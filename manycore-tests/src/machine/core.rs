@@ -53,6 +53,10 @@ impl Core {
         now.max(self.loads_done)
     }
 
+    pub(super) fn loads_done(&self) -> Time {
+        self.loads_done
+    }
+
     /// Returns when all loads and stores so far are done.
     pub(super) fn drain(&mut self, now: Time) -> Time {
         self.finish_loads(now).max(self.stores_done())

@@ -114,13 +114,16 @@ impl Machine {
             return false;
         }
         let (start, before) = (self.scheduler.now(), self.directory.transfers());
+        let loads_were_done = core.loads_done().max(start);
         let end = core.access(access, (line, holds), &mut self.directory, start);
         self.scheduler.advance_to(end);
         let transfers = self.directory.transfers() - before;
+        // An overlapped load holds up a later step, but is the one to blame.
+        let waited = core.loads_done().max(end).saturating_sub(loads_were_done);
         if let Some(profile) = &mut self.profile
-            && (transfers > 0 || end - start > HIT + LOCKED)
+            && (transfers > 0 || waited > HIT + LOCKED)
         {
-            profile.record(access, line, transfers, end - start);
+            profile.record(access, line, transfers, waited);
         }
         true
     }

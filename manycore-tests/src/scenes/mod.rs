@@ -3,6 +3,7 @@
 mod options;
 
 mod burst;
+mod calibrate;
 mod load;
 mod stream;
 
@@ -63,6 +64,7 @@ fn run_scene(words: impl Iterator<Item = String>) -> Result<(), String> {
         }
         ("table", []) => tables::targets(options),
         ("scaling", [] | [_]) => tables::scaling(argument(0, 1000) * NS, options),
+        ("calibrate", [] | [_]) => calibrate::run(argument(0, 15))?,
         _ => return Err(format!("no such scene: {}", words.join(" "))),
     }
     Ok(())

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::options::Options;
 use crate::machine::{self, NS, Profile, Time, US, now, work};
 
+const BUSY_TASK: Time = 20 * US;
 const TASK: Time = US;
 /// With this gap, the tasks are a twentieth of one core's work.
 pub(super) const LIGHT_GAP: Time = 20 * TASK;
@@ -25,10 +26,15 @@ pub(super) struct Stream {
 pub(super) fn run(cores: usize, gap: Time, options: Options) -> Stream {
     machine::run(options.machine_for(cores), move || {
         let pool = options.open_pool(cores - 1);
-        (0..100 * cores).for_each(|_| _ = pool.execute(|| work(20 * US)));
-        pool.wait_idle();
-
         let mut random = fastrand::Rng::with_seed(options.machine.seed);
+        // The busy spell needs every worker at first, and then half of them. That leaves each with
+        // a history of short waits.
+        (0..10 * cores).for_each(|_| _ = pool.execute(|| work(BUSY_TASK)));
+        for _ in 0..100 * cores {
+            work(random.u64(..=4 * BUSY_TASK / cores as Time));
+            _ = pool.execute(|| work(BUSY_TASK));
+        }
+
         let mut send_tasks = || {
             let (latencies, mut in_execute) = (Arc::new(Mutex::new(Vec::new())), 0);
             for _ in 0..TASKS {
