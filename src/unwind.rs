@@ -1,9 +1,12 @@
 //! Keeps the panics of user code from unwinding through the pool.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::mem;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::sync::thread_local;
 
 /// What `panic!` throws.
 pub(crate) type Payload = Box<dyn Any + Send>;
@@ -12,6 +15,30 @@ pub(crate) type Payload = Box<dyn Any + Send>;
 #[inline(always)]
 pub(crate) fn catch<R>(user_code: impl FnOnce() -> R) -> Result<R, Payload> {
     catch_unwind(AssertUnwindSafe(user_code))
+}
+
+/// Is called before a callback, and may return a function to be called after it.
+pub(crate) type CallbackHook = fn() -> Option<fn()>;
+
+thread_local! {
+    static CALLBACK_HOOK: Cell<Option<CallbackHook>> = const { Cell::new(None) };
+}
+
+/// Sets the hook for the callbacks that the current thread runs.
+pub(crate) fn set_callback_hook(hook: CallbackHook) {
+    CALLBACK_HOOK.with(|own| own.set(Some(hook)));
+}
+
+/// `catch` for a callback: user code other than a task, such as a hook, a waker or a destructor.
+/// It may take any time, so a worker is told of it first.
+#[inline]
+pub(crate) fn catch_callback<R>(user_code: impl FnOnce() -> R) -> Result<R, Payload> {
+    let after = CALLBACK_HOOK.try_with(Cell::get).ok().flatten().and_then(|before| before());
+    let result = catch(user_code);
+    if let Some(after) = after {
+        after();
+    }
+    result
 }
 
 /// Runs code that would break memory safety if it unwound, and aborts the process if it does.
@@ -42,9 +69,9 @@ pub(crate) fn into_words(payload: Payload) -> String {
 
 /// Runs user code whose panic has nowhere to go, beyond the process's panic hook.
 pub(crate) fn swallow(user_code: impl FnOnce()) {
-    if let Err(payload) = catch(user_code) {
+    if let Err(payload) = catch_callback(user_code) {
         // A payload's destructor may panic too, with another such payload, and so on for ever.
-        if let Err(next) = catch(|| drop(payload)) {
+        if let Err(next) = catch_callback(|| drop(payload)) {
             mem::forget(next);
         }
     }

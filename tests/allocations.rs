@@ -221,6 +221,20 @@ fn cancelled_timers_free_their_captures_and_keep_memory_flat() {
 }
 
 #[test]
+fn the_alarm_of_an_awaited_handle_goes_when_that_resolves_or_is_dropped() {
+    let (pool, _gate) = held_worker(4, WhenFull::Reject);
+    let account = open_account!();
+    let await_and_cancel = |round: usize| {
+        let mut task = pool.task().expires_in(Duration::from_secs(3600)).submit(|| ()).unwrap();
+        let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+        assert!(std::pin::pin!(&mut task).poll(&mut cx).is_pending() && task.cancel());
+        assert!(round % 2 == 1 || std::pin::pin!(&mut task).poll(&mut cx).is_ready());
+    };
+    await_and_cancel(0);
+    assert_eq!(account.bytes_kept_by(|| (0..10_000).for_each(await_and_cancel)).0, 0);
+}
+
+#[test]
 fn cancelling_keeps_memory_flat() {
     let account = open_account!();
     let (pool, _gate) = held_worker(4, WhenFull::Reject);

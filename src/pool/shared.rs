@@ -1,17 +1,19 @@
 //! The state that a pool's handles and workers share, and the few rules that span its parts.
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::admission::{Admission, PoolView};
 use super::config::{Config, Growth, LiveConfig, Settings};
 use super::ctl::{RunState, Snapshot};
 use super::recycler::BoxRecycler;
 use super::tombstones::Tombstones;
-use super::worker_set::{PoolId, WorkerRecord, WorkerSet};
+use super::worker_set::{Alarm, PoolId, WorkerRecord, WorkerSet};
 use crate::queue::TaskQueue;
+use crate::sync::thread;
 use crate::task::{Counted, Reporter};
-use crate::wait::Spinner;
+use crate::unwind::swallow;
+use crate::wait::{Moment, Spinner};
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
 /// [`ThreadPool`](crate::ThreadPool) is dropped, it answers [`ShutDown`](crate::RejectReason).
@@ -25,6 +27,7 @@ impl RefUnwindSafe for PoolHandle {}
 /// Each part guards its own state, so the fields are open to the rest of `pool`.
 pub(super) struct Pool {
     pub(super) id: PoolId,
+    pub(super) this: Weak<Self>,
     pub(super) settings: Settings,
     pub(super) config: LiveConfig,
     pub(super) admission: Admission,
@@ -73,6 +76,33 @@ impl Pool {
     pub(super) fn unfinished_and_completed(&self) -> (usize, u64) {
         let (unfinished, completed) = self.admission.held_and_completed();
         (unfinished, completed + self.reporter.total(Counted::CompletedInline))
+    }
+
+    /// Makes `call` at `time` on the pool's alarm thread, which the first alarm starts. The call
+    /// may run user code. It is not made once the last worker has left after a shutdown.
+    ///
+    /// Returns `None` if the pool has terminated, or the thread cannot be started.
+    pub(super) fn call_at(
+        &self,
+        time: Moment,
+        call: impl FnOnce(&Self) + Send + 'static,
+    ) -> Option<Alarm> {
+        let (alarms, id, this) = (self.workers.alarms(), self.id, self.this.clone());
+        let spawn = |serve: Box<dyn FnOnce() + Send>| {
+            let name = format!("{}-alarms", self.reporter.pool_name());
+            self.workers.spawn(thread::Builder::new().name(name), move || {
+                id.adopt_this_thread();
+                serve();
+            })
+        };
+        alarms.start(spawn).ok()?;
+        let call = move || {
+            if let Some(pool) = this.upgrade() {
+                pool.workers.unless_drained(|| swallow(|| call(&pool)));
+                pool.terminate_if_done();
+            }
+        };
+        alarms.call_at(time, Box::new(call)).ok()
     }
 
     /// Ends the record of a thread that is about to exit, or that never started.

@@ -66,6 +66,9 @@ pub(crate) trait Executor {
     /// has a stand-in run it, unless another worker soon takes it.
     fn request_stand_in(&self, task: Arc<dyn Awaited>, since: Moment) -> WaitGuard;
 
+    /// Makes `call`, which may run user code, at `time`, unless the pool has no task left by then.
+    fn set_alarm(&self, time: Moment, call: Box<dyn FnOnce() + Send>) -> Option<WaitGuard>;
+
     /// For a worker of another pool: records that its pool now waits for this one.
     fn note_foreign_wait(&self) -> Option<WaitGuard>;
 
@@ -75,7 +78,7 @@ pub(crate) trait Executor {
 
 pub(crate) type StopCallback = Arc<dyn Fn() + Send + Sync>;
 
-/// Ends a request, or the record of a wait, when it is dropped.
+/// Ends a request, an alarm or the record of a wait, when it is dropped.
 pub(crate) type WaitGuard = Box<dyn Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use smol_str::SmolStr;
 
 use super::{Panic, TaskError};
 use crate::observe::{Event, EventCount, LoggedPanic, Observer, SubmitContext};
-use crate::unwind::{Payload, QuietDrop, catch, message_of, swallow};
+use crate::unwind::{Payload, QuietDrop, catch_callback, message_of, swallow};
 
 pub(crate) type PanicHook = QuietDrop<Arc<dyn Fn(Panic) + Send + Sync>>;
 
@@ -124,7 +124,7 @@ impl Reporter {
     /// Runs a hook or a destructor, and reports its panic.
     #[inline]
     pub(crate) fn guard(&self, user_code: impl FnOnce()) {
-        if let Err(payload) = catch(user_code) {
+        if let Err(payload) = catch_callback(user_code) {
             self.report(self.caught(payload));
         }
     }

@@ -6,7 +6,8 @@ use std::{fs, thread};
 use ctlpool::{Builder, Idle, ThreadPool};
 use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::support::{Log, eventually};
+use crate::common::poll_once;
+use crate::support::{Gate, Log, eventually};
 
 fn status_of(thread: Pid, field: &str) -> String {
     let status =
@@ -57,6 +58,37 @@ fn a_trickle_wakes_one_worker_per_task_and_an_idle_pool_none() {
     // Only time can show that nothing happens.
     thread::sleep(Duration::from_millis(300));
     assert_eq!(watched.sleeps(), after);
+}
+
+#[test]
+fn the_alarm_thread_starts_with_the_first_alarm_and_a_cancelled_one_does_not_wake_it() {
+    let alarm_threads = || {
+        let threads = fs::read_dir("/proc/self/task").unwrap().map(|entry| entry.unwrap().path());
+        let is_ours = |name: String| name == "lazy-alarms\n";
+        let ours = threads.filter(|path| fs::read_to_string(path.join("comm")).is_ok_and(is_ours));
+        let id = |path: std::path::PathBuf| path.file_name()?.to_str()?.parse().ok();
+        ours.filter_map(id).filter_map(Pid::from_raw).collect::<Vec<_>>()
+    };
+    let pool = Builder::single().name("lazy").build().unwrap();
+    let gate = Gate::holding(&pool, 1);
+    assert!(poll_once(&mut pool.submit(|| ()).unwrap()).is_pending());
+    assert_eq!(alarm_threads(), []);
+
+    let limit = Duration::from_millis(1500);
+    let mut task = pool.task().expires_in(limit).submit(|| ()).unwrap();
+    assert!(poll_once(&mut task).is_pending());
+    eventually("the thread has its name", || alarm_threads().len() == 1);
+    let watched = Watched { pool, workers: alarm_threads() };
+    watched.sleeps();
+    drop((task, gate));
+    // Only time can show that nothing happens.
+    thread::sleep(limit * 2 / 3);
+    let before = watched.sleeps();
+    thread::sleep(limit / 2);
+    assert_eq!(watched.sleeps(), before);
+
+    drop(watched);
+    eventually("the thread has gone", || alarm_threads().is_empty());
 }
 
 #[test]

@@ -28,5 +28,6 @@ mod scopes;
 mod shutdown;
 mod stand_ins;
 mod stop;
+mod stranding;
 mod threads;
 mod timers;

@@ -1,20 +1,26 @@
-//! The spawner, and what passes between a worker and its stand-in.
+//! The spawner, the alarm thread, and what passes between a worker and its stand-in.
 
 #![allow(clippy::duplicate_mod, reason = "these modules are private to the pool")]
 
+#[path = "../../../src/pool/worker_set/alarms.rs"]
+mod alarms;
 #[path = "../../../src/pool/worker_set/spawner.rs"]
 mod spawner;
 #[path = "../../../src/pool/worker/stand_in.rs"]
 mod stand_in;
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use self::spawner::Spawner;
 use self::stand_in::StandIn;
-use super::harness::{Gate, Plain, spawn, with_preemptions};
+use super::harness::{
+    Gate, Plain, block_on, bounded, finish, sized, spawn, unexplored, with_preemptions,
+};
 use crate::sync::thread::{Builder, time_out_from_now_on};
-use crate::task::{Awaited, Runner};
+use crate::task::{Awaited, Runner, TaskError};
 use crate::wait::Moment;
 
 #[test]
@@ -34,11 +40,32 @@ fn a_spawn_that_races_the_spawners_end_still_gets_its_thread() {
 fn a_sooner_call_reaches_a_spawner_that_is_going_to_wait_for_a_later_one() {
     with_preemptions(3, || {
         let (spawner, called) = (Spawner::new(), Gate::default());
-        spawner.call_at(Moment::after(Duration::from_secs(1)), || unreachable!());
-        spawner.call_at(Moment::now(), called.opener());
+        let _later = spawner.call_at(Moment::after(Duration::from_secs(1)), || unreachable!());
+        spawner.call_at(Moment::now(), called.opener()).unwrap().detach();
         called.wait();
         spawner.stop();
         spawner.join();
+    });
+}
+
+#[test]
+fn an_awaited_handle_resolves_at_its_expiry_though_the_worker_is_stuck() {
+    // So short a wait always times out.
+    const LIMIT: Duration = Duration::from_micros(60);
+
+    bounded(|| {
+        let pool = sized(1, 1, 1).build().unwrap();
+        let gate = Gate::holding(&pool);
+        let mut task = unexplored(|| pool.task().expires_in(LIMIT).submit(|| ()).unwrap());
+        // The alarm may find the waker of the first poll, of the second, or none.
+        _ = Pin::new(&mut task).poll(&mut Context::from_waker(Waker::noop())).map(|outcome| {
+            assert_eq!(outcome, Err(TaskError::Expired));
+        });
+        if !task.is_finished() {
+            assert_eq!(block_on(task), Err(TaskError::Expired));
+        }
+        unexplored(|| gate.open());
+        finish(pool);
     });
 }
 

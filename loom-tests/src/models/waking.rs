@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::harness::{
     Gate, Log, Meeting, Probe, asleep, bounded, finish, sized, spawn, unexplored,
 };
-use crate::pool::{Builder, Idle};
+use crate::pool::{Builder, Idle, ThreadPool};
 use crate::sync::thread::{time_out_from_now_on, yield_now};
 
 /// The keep-alive runs out for the worker with this index, and for no other.
@@ -146,5 +146,84 @@ fn a_polling_worker_finds_the_task_unaided() {
         pool.execute(ran.opener()).unwrap();
         ran.wait();
         finish(pool);
+    });
+}
+
+/// A task whose worker never gets past its destructor until `stuck` is opened.
+fn expired(pool: &ThreadPool, stuck: &Gate, arrived: &Gate) {
+    struct Stuck([Gate; 2]);
+
+    impl Drop for Stuck {
+        fn drop(&mut self) {
+            self.0[0].open();
+            self.0[1].wait();
+        }
+    }
+
+    let capture = Stuck([arrived.clone(), stuck.clone()]);
+    pool.task().expires_in(Duration::ZERO).execute(move || drop(capture)).unwrap();
+}
+
+fn expect_to_run(pool: ThreadPool, ran: &Gate, stuck: &Gate) {
+    unexplored(|| {
+        ran.wait();
+        stuck.open();
+        drop(pool);
+    });
+}
+
+#[test]
+fn a_worker_in_a_destructor_does_not_leave_a_task_to_one_that_sleeps() {
+    bounded(|| {
+        let (pool, [stuck, ran]) = (asleep(sized(2, 2, 0)), [(); 2].map(|()| Gate::default()));
+        unexplored(|| expired(&pool, &stuck, &Gate::default()));
+        yield_now();
+        pool.execute(ran.opener()).unwrap();
+        expect_to_run(pool, &ran, &stuck);
+    });
+}
+
+#[test]
+fn a_worker_in_its_start_hook_does_not_leave_a_task_to_one_that_sleeps() {
+    bounded(|| {
+        let [stuck, ran] = [(); 2].map(|()| Gate::default());
+        let hook = stuck.clone();
+        let pool = asleep(sized(1, 1, 1).on_thread_start(move |index| {
+            if index == 1 {
+                hook.wait();
+            }
+        }));
+        unexplored(|| pool.resize(2).unwrap());
+        pool.prestart_core_thread().unwrap();
+        pool.execute(ran.opener()).unwrap();
+        expect_to_run(pool, &ran, &stuck);
+    });
+}
+
+#[test]
+fn a_worker_does_not_retire_and_leave_a_task_to_one_in_a_destructor() {
+    bounded(|| {
+        let pool = expiring(sized(1, 2, 0), 1).build().unwrap();
+        let [stuck, arrived, ran] = [(); 3].map(|()| Gate::default());
+        let [lasting, expiring] = [(); 2].map(|()| Gate::holding(&pool));
+        let permit = unexplored(|| {
+            lasting.open();
+            while pool.stats().active > 1 {
+                yield_now();
+            }
+            expired(&pool, &stuck, &arrived);
+            arrived.wait();
+            pool.layer_api().reserve(Duration::ZERO).unwrap()
+        });
+        expiring.open();
+        // One yield takes the worker to its timed wait, and the other past the time-out.
+        yield_now();
+        yield_now();
+        unexplored(|| {
+            permit.execute(ran.opener(), None).unwrap();
+            // It need not go on trying to retire.
+            pool.resize(2).unwrap();
+        });
+        expect_to_run(pool, &ran, &stuck);
     });
 }

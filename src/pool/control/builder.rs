@@ -317,7 +317,7 @@ impl Builder {
     /// failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let prestart = self.prestart;
-        let pool = ThreadPool::own(PoolHandle(self.assemble()?.into()));
+        let pool = ThreadPool::own(PoolHandle(self.assemble()?));
         let no_thread = |setting, error| {
             let remedy = "raise the process's limits";
             BuildError::caused_by(error, setting, "a thread could not be started", remedy)
@@ -333,7 +333,7 @@ impl Builder {
     }
 
     /// Checks the settings, and puts together a pool that has no threads yet.
-    fn assemble(self) -> Result<Pool, BuildError> {
+    fn assemble(self) -> Result<Arc<Pool>, BuildError> {
         // The count of CPUs only guides the spinning, unless it decides the size.
         let size = self.core_threads.or(self.max_threads);
         let cpus =
@@ -368,8 +368,9 @@ impl Builder {
             queue.disable_fast_path();
         }
         let is_fifo = order == Order::Fifo;
-        Ok(Pool {
+        Ok(Arc::new_cyclic(|this| Pool {
             id,
+            this: this.clone(),
             admission: Admission::new(config.max_threads, capacity, settings.cpus.count(), is_fifo),
             queue,
             workers: WorkerSet::new(&config),
@@ -378,7 +379,7 @@ impl Builder {
             reporter: Reporter::new(name, self.on_panic, observer),
             config: LiveConfig::new(config),
             settings,
-        })
+        }))
     }
 
     /// Under prestart: the tasks that the pool may hold, and as many tombstones as its capacity.

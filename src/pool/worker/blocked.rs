@@ -10,7 +10,7 @@ use super::run::Worker;
 use super::stand_in::StandIn;
 use super::start::start_stand_in;
 use crate::pool::shared::Pool;
-use crate::pool::worker_set::CallId;
+use crate::pool::worker_set::Alarm;
 use crate::sync::{Mutex, lock, scaled, thread};
 use crate::task::{Awaited, Runner, WaitGuard};
 use crate::unwind::abort_on_unwind;
@@ -29,7 +29,7 @@ struct Request {
     pool: Arc<Pool>,
     stand_in: Arc<StandIn>,
     round: u64,
-    alarm: Option<CallId>,
+    alarm: Option<Alarm>,
     /// Whether the requester is counted among the pool's blocked workers. A stand-in is not.
     is_counted: bool,
     _task: Arc<dyn Awaited>,
@@ -37,9 +37,7 @@ struct Request {
 
 impl Drop for Request {
     fn drop(&mut self) {
-        if let Some(alarm) = self.alarm {
-            self.pool.workers.spawner().cancel(alarm);
-        }
+        self.alarm = None;
         if self.stand_in.close_request(self.round) && self.is_counted {
             self.pool.workers.note_unblocked();
         }
@@ -125,7 +123,10 @@ impl Starter {
 
     fn retry_later(self, pool: &Pool) {
         self.stand_in.start_failed();
-        pool.workers.spawner().call_at(Moment::after(RETRY), || self.start_from_spawner());
+        let retry = || self.start_from_spawner();
+        if let Some(alarm) = pool.workers.spawner().call_at(Moment::after(RETRY), retry) {
+            alarm.detach();
+        }
     }
 }
 

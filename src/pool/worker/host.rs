@@ -75,6 +75,10 @@ impl Executor for Pool {
         request_stand_in(&own_worker(), task, since)
     }
 
+    fn set_alarm(&self, time: Moment, call: Box<dyn FnOnce() + Send>) -> Option<WaitGuard> {
+        Some(Box::new(self.call_at(time, |_| call())?))
+    }
+
     fn note_foreign_wait(&self) -> Option<WaitGuard> {
         let worker = Worker::current().filter(|worker| worker.pool().id != self.id)?;
         let (edge, is_new) = worker.edge_to(self.id, false);

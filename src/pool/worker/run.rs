@@ -19,6 +19,7 @@ use crate::task::{
     self, Awaited, EmptyBox, Ending, Exit, Panic, RawTask, Reporter, Runner, TaskError,
     is_stop_requested, with_stop_signal,
 };
+use crate::unwind::set_callback_hook;
 use crate::wait::WaiterSlot;
 
 thread_local! {
@@ -77,9 +78,13 @@ pub(super) fn main(pool: &Arc<Pool>, record: &Arc<WorkerRecord>, duty: Duty, wra
         empty_boxes: RefCell::new(BoxBatch::new()),
         waits: Waits::default(),
         is_starting_up: Cell::new(true),
+        is_unavailable: Cell::new(false),
     });
     pool.settings.cpus.pin_this_thread(worker.cpu());
     CURRENT.with(|current| current.replace(Some(worker.clone())));
+    set_callback_hook(before_callback);
+    // Even with a first task, whose handle may take back the permit during the start hook.
+    worker.set_unavailable(true);
 
     // The wrapper is user code, which may call `work` once, twice or never. Either way, the
     // worker's loop runs exactly once.
@@ -90,8 +95,16 @@ pub(super) fn main(pool: &Arc<Pool>, record: &Arc<WorkerRecord>, duty: Duty, wra
     pool.remove_worker(record);
 }
 
+/// Makes the current worker unavailable for the length of a callback, unless that is a part of a
+/// task.
+fn before_callback() -> Option<fn()> {
+    let worker = Worker::current().filter(|worker| !worker.record.is(Activity::InTask))?;
+    let after_callback = || _ = Worker::current().map(|worker| worker.set_unavailable(false));
+    worker.set_unavailable(true).then_some(after_callback)
+}
+
 /// Something that a worker has yet to tell other threads. That needs a fence first, so it is left
-/// until the next pop, whose CAS serves as one.
+/// until the next pop, whose CAS serves as one, unless someone is already seen to wait.
 #[derive(Clone, Copy)]
 enum Signal {
     /// It has given back a permit.
@@ -113,6 +126,7 @@ pub(crate) struct Worker {
     waits: Waits,
     /// True until the start hook has returned.
     is_starting_up: Cell<bool>,
+    is_unavailable: Cell<bool>,
 }
 
 impl Worker {
@@ -150,6 +164,21 @@ impl Worker {
         self.waits.edge(self.pool.id, pool, is_breakable)
     }
 
+    /// Tells the wake rule whether this worker is busy without a permit. Returns whether that is
+    /// news. The rule does not count stand-ins at all.
+    fn set_unavailable(&self, is_unavailable: bool) -> bool {
+        if self.is_stand_in() || self.is_unavailable.replace(is_unavailable) == is_unavailable {
+            return false;
+        }
+        if is_unavailable {
+            self.pool.workers.note_unavailable();
+            self.pool.wake_workers();
+        } else {
+            self.pool.workers.note_available();
+        }
+        true
+    }
+
     fn work(&self, slot: &WaiterSlot<'_>, first_task: Option<RawTask>) {
         let pool = &*self.pool;
         let hooks = &pool.settings.hooks;
@@ -157,6 +186,7 @@ impl Worker {
             pool.reporter.guard(|| on_start(self.index));
         }
         self.is_starting_up.set(false);
+        self.set_unavailable(false);
         // Through this signal, the helpers of a task's scope see the stop even in another pool.
         with_stop_signal(&|| pool.is_stopped(), || match &self.duty {
             Duty::Worker => {
@@ -220,6 +250,7 @@ impl Worker {
         if task.has_expired() {
             self.expire(task.take());
         } else if let Err(tombstone) = task::run(task, self) {
+            self.record.set_activity(Activity::Idle);
             pool.tombstones.reap(tombstone, &pool.admission);
         }
         self.end_task();
@@ -254,6 +285,20 @@ impl Worker {
             self.end_waits();
         }
         self.record.set_activity(Activity::Idle);
+        if self.must_signal_before_pop() {
+            self.signal_out_of_tasks();
+        }
+    }
+
+    /// A signal may call a waker, behind which the next task should not wait. And a keyed queue's
+    /// pop runs user code, which may wait for the submitter.
+    #[inline(always)]
+    fn must_signal_before_pop(&self) -> bool {
+        match self.pending_signal.get() {
+            Some(Signal::Room) => self.pool.queue.has_keys() || self.pool.admission.has_waiters(),
+            Some(Signal::Settled) => self.pool.workers.has_settle_waiters(),
+            None => false,
+        }
     }
 
     /// A stand-in may be running a task whose wait was given up. Until that ends, it counts as this
@@ -262,12 +307,14 @@ impl Worker {
     fn end_waits(&self) {
         // Signals may call wakers, which could wait for a task again, so they come first.
         self.record.set_activity(Activity::InTask);
+        self.set_unavailable(true);
         self.signal_out_of_tasks();
         self.waits.end_task(|| {
             if !self.is_stand_in() {
                 self.pool.workers.note_unblocked();
             }
         });
+        self.set_unavailable(false);
     }
 
     #[inline]
@@ -331,10 +378,6 @@ impl Runner for Worker {
             Ending::Completed => {
                 admission.complete(self.counter);
                 self.pending_signal.set(Some(Signal::Room));
-                // A keyed queue's pop runs user code, which may wait for the submitter.
-                if self.pool.queue.has_keys() {
-                    self.signal_out_of_tasks();
-                }
             }
             // The signals go out before the handle is woken. Its waker is user code, and its joiner
             // may submit at once, after which nobody could see that the pool had been idle.

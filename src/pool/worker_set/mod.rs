@@ -15,20 +15,25 @@
 //! A worker that is awake covers one task and no more, since it may be slow to get to it. So
 //! workers need not tell anyone when they turn from looking for a task to running one.
 //!
+//! A worker that runs user code without a permit covers no task. It counts itself as *unavailable*
+//! for that time, fences and applies the rule. So the submitter sees the count, or the worker sees
+//! the task.
+//!
 //! `registry` keeps the threads' join handles, behind locks that are taken only to start, end,
 //! count or join threads. `context` tells a thread whether a pool depends on it, and `wait_graph`
 //! whether pools are waiting for each other. `spawner` is the thread from which all others are
-//! spawned.
+//! spawned, and `alarms` a thread that makes calls at set times.
 
+mod alarms;
 mod context;
 mod registry;
 mod set;
 mod spawner;
 mod wait_graph;
 
+pub(super) use alarms::Alarm;
 pub(crate) use context::PoolId;
 pub(super) use context::is_in_any_callback;
 pub(super) use registry::{Activity, WorkerRecord};
 pub(super) use set::WorkerSet;
-pub(super) use spawner::CallId;
 pub(super) use wait_graph::WaitEdge;

@@ -69,7 +69,7 @@ impl WorkerRecord {
         self.activity.store(activity as u32, Release);
     }
 
-    pub(super) fn is(&self, activity: Activity) -> bool {
+    pub(crate) fn is(&self, activity: Activity) -> bool {
         // Acquire: pairs with `set_activity`.
         self.activity.load(Acquire) == activity as u32
     }
@@ -96,7 +96,7 @@ impl ExitedThreads {
 #[derive(Default)]
 struct Records {
     workers: BTreeMap<u64, Arc<WorkerRecord>>,
-    /// Calls to shut down that have not returned yet.
+    /// Calls to shut down, and calls on the alarm thread, that have not returned yet.
     closers: usize,
     last_key: u64,
     largest: usize,

@@ -6,6 +6,7 @@ use std::{io, mem};
 
 use crossbeam_utils::CachePadded;
 
+use super::alarms::AlarmThread;
 use super::registry::{Activity, Census, ExitedThreads, Registry, WorkerRecord};
 use super::spawner::Spawner;
 use crate::once_box::OnceBox;
@@ -14,7 +15,7 @@ use crate::pool::config::{Config, Idle};
 use crate::pool::ctl::{Ctl, RunState, Snapshot};
 use crate::queue::TaskQueue;
 use crate::sync::thread::{self, JoinHandle};
-use crate::sync::{Counter, IS_MODEL, Mutex, Setting, lock};
+use crate::sync::{AtomicU32, Counter, IS_MODEL, Mutex, Setting, fence_after_rmw, lock};
 use crate::task::{RawTask, StopCallback};
 use crate::wait::{Deadline, WaitList, WaiterSlot};
 
@@ -24,6 +25,8 @@ pub(crate) struct WorkerSet {
     polls: Setting,
     /// Workers that wait for a task. A worker's slot here is also its index.
     sleepers: WaitList,
+    /// Workers that are busy without a permit, and so cover no task.
+    unavailable: CachePadded<AtomicU32>,
     /// Anyone who waits for a thread start to end, or for the run state to advance.
     ctl_waiters: WaitList,
     /// Callers of `wait_idle`, for a thread that is `Unsettled`.
@@ -32,6 +35,8 @@ pub(crate) struct WorkerSet {
     stand_ins: OnceBox<WaitList>,
     registry: CachePadded<Registry>,
     spawner: Spawner,
+    /// For calls that may run user code, which the spawner must not.
+    alarms: AlarmThread,
     /// For workers that wait for tasks which other pools have returned. Each waiter holds its own.
     stop_callbacks: Mutex<Vec<Weak<dyn Fn() + Send + Sync>>>,
     counts: CachePadded<Counts>,
@@ -54,11 +59,13 @@ impl WorkerSet {
             ctl: Ctl::new(config.core_threads, config.max_threads),
             polls: Setting::new(polls(config)),
             sleepers: WaitList::new(),
+            unavailable: AtomicU32::new(0).into(),
             ctl_waiters: WaitList::new(),
             settle_waiters: WaitList::new(),
             stand_ins: OnceBox::new(),
             registry: Registry::new().into(),
             spawner: Spawner::new(),
+            alarms: AlarmThread::new(),
             stop_callbacks: Mutex::new(Vec::new()),
             counts: CachePadded::default(),
         }
@@ -128,11 +135,28 @@ impl WorkerSet {
     }
 
     /// Whether a worker sleeps, although the unfinished tasks, and `upcoming` more, outnumber the
-    /// workers that are awake.
+    /// workers that are awake and available.
     fn are_too_few_awake(&self, admission: &Admission, upcoming: usize) -> bool {
         let asleep @ 1.. = self.sleepers.sleepers() else { return false };
-        let awake = self.ctl().running().saturating_sub(asleep);
+        let awake = self.ctl().running().saturating_sub(asleep + self.unavailable());
         awake < upcoming || admission.holds_more_than(awake - upcoming)
+    }
+
+    fn unavailable(&self) -> usize {
+        self.unavailable.load(Relaxed) as usize
+    }
+
+    /// For a worker that is about to be busy without a permit. It must then apply the wake rule,
+    /// since a submitter may have counted on it.
+    pub(crate) fn note_unavailable(&self) {
+        self.unavailable.fetch_add(1, Relaxed);
+        // Pairs with the fence of a submitter.
+        fence_after_rmw();
+    }
+
+    /// This needs no fence: whoever misses it only wakes a worker too many.
+    pub(crate) fn note_available(&self) {
+        self.unavailable.fetch_sub(1, Relaxed);
     }
 
     /// Makes every worker look at the queue, the control word and the settings again.
@@ -175,10 +199,15 @@ impl WorkerSet {
         }
     }
 
+    #[inline]
+    pub(crate) fn has_settle_waiters(&self) -> bool {
+        self.settle_waiters.has_sleepers()
+    }
+
     /// For a thread that is no longer `Unsettled`. Must follow a `SeqCst` fence.
     #[inline]
     pub(crate) fn signal_settled(&self) {
-        if self.settle_waiters.has_sleepers() {
+        if self.has_settle_waiters() {
             self.settle_waiters.wake_all();
         }
     }
@@ -187,6 +216,10 @@ impl WorkerSet {
 
     pub(crate) fn spawner(&self) -> &Spawner {
         &self.spawner
+    }
+
+    pub(crate) fn alarms(&self) -> &AlarmThread {
+        &self.alarms
     }
 
     /// Starts the spawner, from the thread that builds the pool. A model does without, since it can
@@ -258,9 +291,11 @@ impl WorkerSet {
     // Leaving. A worker takes itself off the count in one of three ways, and then calls `remove`.
 
     /// Takes the calling worker off the count if more run than `floor` gives for the core size, and
-    /// the others are enough for all unfinished tasks. It must then apply the wake rule.
+    /// the others that are available are enough for all unfinished tasks. It must then apply the
+    /// wake rule.
     pub(crate) fn retire(&self, floor: impl Fn(usize) -> usize, admission: &Admission) -> bool {
-        self.ctl.retire(floor, |others| !admission.holds_more_than(others))
+        let available = |others: usize| others.saturating_sub(self.unavailable());
+        self.ctl.retire(floor, |others| !admission.holds_more_than(available(others)))
     }
 
     /// Takes the calling worker off the count if more than max run. It must then apply the wake
@@ -300,6 +335,21 @@ impl WorkerSet {
         })
     }
 
+    /// Runs `body`, unless the last worker has left after a shutdown. The pool cannot terminate
+    /// meanwhile, so `terminate_if_done` must follow.
+    pub(crate) fn unless_drained(&self, body: impl FnOnce()) {
+        self.registry.while_closing(|| {
+            if !self.is_drained() {
+                body();
+            }
+        });
+    }
+
+    fn is_drained(&self) -> bool {
+        let ctl = self.ctl();
+        ctl.is_shut_down() && ctl.workers() == 0
+    }
+
     /// Calls `callback` when the pool is stopped, or now if it has been, unless it is dropped
     /// first.
     pub(crate) fn call_on_stop(&self, callback: &StopCallback) {
@@ -324,11 +374,10 @@ impl WorkerSet {
     /// pool.
     pub(crate) fn terminate_if_done(&self, tidy: impl FnOnce()) {
         // No worker starts after a shutdown, so an empty registry then stays empty.
-        let ctl = self.ctl();
-        let is_done =
-            ctl.is_shut_down() && ctl.workers() == 0 && self.registry.has_no_workers_or_closers();
+        let is_done = self.is_drained() && self.registry.has_no_workers_or_closers();
         if is_done && self.ctl.advance_to(RunState::Tidying) {
             tidy();
+            self.alarms.stop();
             self.spawner.stop();
             self.ctl.advance_to(RunState::Terminated);
             self.ctl_waiters.wake_all();
@@ -349,6 +398,7 @@ impl WorkerSet {
         let is_terminated = self.ctl_waiters.block_until(deadline, || self.is_terminated());
         if is_terminated {
             self.registry.join_all();
+            self.alarms.join();
             self.spawner.join();
         }
         is_terminated

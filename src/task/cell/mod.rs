@@ -31,7 +31,7 @@ use super::stop::{announce_stop, with_stop_signal};
 use super::{Host, Job, Location, Panic, TaskError, Tombstone};
 use crate::cpu::prefetch_for_write;
 use crate::sync::UnsafeCell;
-use crate::unwind::{Payload, catch};
+use crate::unwind::{Payload, catch, catch_callback};
 use crate::wait::{Deadline, WakerCell};
 
 enum Stage<J: Job> {
@@ -225,7 +225,7 @@ impl Claim<'_> {
 
     /// Drops the job or its output. Returns the job's panic, or else that of a destructor.
     pub(crate) fn clear(&mut self) -> Result<Option<Panic>, Payload> {
-        self.with_stage(|stage| catch(|| stage.clear()))
+        self.with_stage(|stage| catch_callback(|| stage.clear()))
     }
 
     /// Panics unless the cell still holds a job of type `J`.
@@ -272,6 +272,11 @@ impl CellRef {
     #[cold]
     pub(super) fn latest_address<'a>(&'a self, origin: &'a Address) -> &'a Address {
         self.0.forwards.latest().unwrap_or(origin)
+    }
+
+    /// Makes the handle look at its task again. This may call its waker.
+    pub(super) fn wake_handle(&self) {
+        self.0.waker.wake();
     }
 
     /// Wins the job, if it still waits at `address`.

@@ -86,7 +86,7 @@ impl Snapshot {
 
     /// Whether the task has left or entered a pool since `earlier`.
     #[inline]
-    pub(super) fn has_moved_since(self, earlier: Self) -> bool {
+    pub(in crate::task) fn has_moved_since(self, earlier: Self) -> bool {
         self.0 / DEPARTURE != earlier.0 / DEPARTURE
     }
 

@@ -22,7 +22,8 @@ const TAKEN: &str = "the task's outcome has already been taken from this handle"
 /// runtime.
 ///
 /// A poll never runs the task. If a worker awaits a task of its own pool that no worker takes, a
-/// temporary thread stands in for the worker, and runs it.
+/// temporary thread stands in for the worker, and runs it. A task that expires in the queue
+/// resolves its handle at that time, even if every worker is stuck.
 ///
 /// Dropping the handle lets the task run on. If it then panics, the pool's `on_panic` hook is told.
 ///
@@ -40,14 +41,19 @@ pub struct TaskHandle<T> {
     origin: Address,
     /// When the task expires or, if it is a timer, when it is due.
     due: Option<Moment>,
-    /// Set once a worker of any pool has had to wait for this task.
-    worker_wait: Option<Box<WorkerWait>>,
+    /// Set once a wait has needed any of it.
+    waiting: Option<Box<Waiting>>,
 }
 
-struct WorkerWait {
-    /// The start of the first wait, so that many short waits get a stand-in as one long one would.
-    since: Moment,
+#[derive(Default)]
+struct Waiting {
+    /// The start of a worker's first wait, so that many short waits get a stand-in as one long one
+    /// would.
+    since: Option<Moment>,
+    /// What `announce_wait` gave in the last poll.
     guard: Option<WaitGuard>,
+    /// The alarm for the task's expiry, and the state in which it was set.
+    alarm: Option<(Snapshot, WaitGuard)>,
 }
 
 impl<T> TaskHandle<T> {
@@ -61,7 +67,7 @@ impl<T> TaskHandle<T> {
     ) -> (Self, Promise) {
         let (promise, receiver, reader) = promise(job, is_internal);
         let origin = Address { host, location: None, departures: 0 };
-        (Self { receiver: Some(receiver), reader, origin, due, worker_wait: None }, promise)
+        (Self { receiver: Some(receiver), reader, origin, due, waiting: None }, promise)
     }
 
     #[inline]
@@ -224,9 +230,25 @@ impl<T> TaskHandle<T> {
         if self.task().role(state) == Role::Outsider {
             return None;
         }
-        let first_wait = || Box::new(WorkerWait { since: Moment::now(), guard: None });
-        let since = self.worker_wait.get_or_insert_with(first_wait).since;
+        let since = *self.waiting.get_or_insert_default().since.get_or_insert_with(Moment::now);
         self.task().announce_wait(state, wait, since)
+    }
+
+    /// For a poll that has left its waker: sees to it that the waker is called at the task's
+    /// expiry. Is ready if that has come, since the alarm may have gone off before the waker was
+    /// there.
+    fn poll_expiry(&mut self, seen: Snapshot) -> Poll<()> {
+        let Some(expiry) = self.task().expiry_in_queue(seen) else { return Poll::Pending };
+        if expiry.has_come() {
+            return Poll::Ready(());
+        }
+        // An alarm ends with its pool, so it must follow a task that moves.
+        let alarm = self.waiting.as_ref().and_then(|waiting| waiting.alarm.as_ref());
+        if alarm.is_none_or(|(set_in, _)| seen.has_moved_since(*set_in)) {
+            let alarm = self.task().set_alarm(seen, expiry);
+            self.waiting.get_or_insert_default().alarm = alarm.map(|alarm| (seen, alarm));
+        }
+        Poll::Pending
     }
 
     /// Returns whether the task has finished.
@@ -257,7 +279,7 @@ impl<T> TaskHandle<T> {
     }
 
     fn take_outcome(&mut self) -> Result<T, TaskError> {
-        self.worker_wait = None;
+        self.waiting = None;
         self.receiver.take().expect(TAKEN).into_outcome(&self.reader)
     }
 }
@@ -269,10 +291,12 @@ impl<T> Future for TaskHandle<T> {
         while let Some(seen) = self.state_unless_finished(Wait::WithStandIn) {
             // The thread may block after this poll, so the guard stays until the next.
             let guard = self.announce_wait_in(seen, Wait::WithStandIn);
-            if let Some(worker_wait) = &mut self.worker_wait {
-                worker_wait.guard = guard;
+            if let Some(waiting) = &mut self.waiting {
+                waiting.guard = guard;
             }
-            ready!(self.receiver().poll(seen, cx));
+            if self.receiver().poll(seen, cx).is_pending() {
+                ready!(self.poll_expiry(seen));
+            }
         }
         Poll::Ready(self.take_outcome())
     }

@@ -182,6 +182,20 @@ impl<'a> TaskRef<'a> {
         Some(executor.request_stand_in(Arc::new(task), since))
     }
 
+    /// When the task expires, if in `state` it is queued, and ever will.
+    #[inline]
+    pub(super) fn expiry_in_queue(self, state: Snapshot) -> Option<Moment> {
+        let expiry = self.due.filter(|&due| due != Moment::NEVER && !self.is_timer())?;
+        self.address(state).holds(state).map(|_| expiry)
+    }
+
+    /// Has the handle woken at `time`. It is the next poll that drops an expired task, so that a
+    /// slow destructor delays no other alarm.
+    pub(super) fn set_alarm(self, state: Snapshot, time: Moment) -> Option<WaitGuard> {
+        let cell = self.cell.clone();
+        self.address(state).host.executor().set_alarm(time, Box::new(move || cell.wake_handle()))
+    }
+
     fn canceller(self, address: &Address) -> StopCallback {
         let (cell, origin) = (self.cell.clone(), address.clone());
         Arc::new(move || _ = TaskRef { cell: &cell, origin: &origin, due: None }.cancel())
