@@ -185,19 +185,25 @@ fn a_worker_in_a_destructor_does_not_leave_a_task_to_one_that_sleeps() {
 
 #[test]
 fn a_worker_in_its_start_hook_does_not_leave_a_task_to_one_that_sleeps() {
-    bounded(|| {
-        let [stuck, ran] = [(); 2].map(|()| Gate::default());
-        let hook = stuck.clone();
-        let pool = asleep(sized(1, 1, 1).on_thread_start(move |index| {
-            if index == 1 {
-                hook.wait();
+    for had_first_task in [false, true] {
+        bounded(move || {
+            let [stuck, ran] = [(); 2].map(|()| Gate::default());
+            let hook = stuck.clone();
+            let pool = asleep(sized(1, 1, 1).on_thread_start(move |index| {
+                if index == 1 {
+                    hook.wait();
+                }
+            }));
+            unexplored(|| pool.resize(2).unwrap());
+            if had_first_task {
+                assert!(unexplored(|| pool.submit(|| ()).unwrap().cancel()));
+            } else {
+                pool.prestart_core_thread().unwrap();
             }
-        }));
-        unexplored(|| pool.resize(2).unwrap());
-        pool.prestart_core_thread().unwrap();
-        pool.execute(ran.opener()).unwrap();
-        expect_to_run(pool, &ran, &stuck);
-    });
+            pool.execute(ran.opener()).unwrap();
+            expect_to_run(pool, &ran, &stuck);
+        });
+    }
 }
 
 #[test]

@@ -235,6 +235,7 @@ impl Worker {
                         return;
                     }
                     idler.wait();
+                    pool.workers.help_to_wake(&pool.admission, &pool.queue);
                 }
                 Err(NoTask::Closed) => break,
             }

@@ -1,6 +1,6 @@
 //! The transitions of the worker count and of the run state, and the wake rule.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, Weak};
 use std::{io, mem};
 
@@ -15,7 +15,7 @@ use crate::pool::config::{Config, Idle};
 use crate::pool::ctl::{Ctl, RunState, Snapshot};
 use crate::queue::TaskQueue;
 use crate::sync::thread::{self, JoinHandle};
-use crate::sync::{AtomicU32, Counter, IS_MODEL, Mutex, Setting, fence_after_rmw, lock};
+use crate::sync::{AtomicU64, Counter, IS_MODEL, Mutex, Setting, fence, fence_after_rmw, lock};
 use crate::task::{RawTask, StopCallback};
 use crate::wait::{Deadline, WaitList, WaiterSlot};
 
@@ -26,7 +26,9 @@ pub(crate) struct WorkerSet {
     /// Workers that wait for a task. A worker's slot here is also its index.
     sleepers: WaitList,
     /// Workers that are busy without a permit, and so cover no task.
-    unavailable: CachePadded<AtomicU32>,
+    unavailable: CachePadded<AtomicU64>,
+    /// Threads that have more than one worker to wake, and would like help. This is only a hint.
+    busy_wakers: CachePadded<Counter>,
     /// Anyone who waits for a thread start to end, or for the run state to advance.
     ctl_waiters: WaitList,
     /// Callers of `wait_idle`, for a thread that is `Unsettled`.
@@ -59,7 +61,8 @@ impl WorkerSet {
             ctl: Ctl::new(config.core_threads, config.max_threads),
             polls: Setting::new(polls(config)),
             sleepers: WaitList::new(),
-            unavailable: AtomicU32::new(0).into(),
+            unavailable: AtomicU64::new(0).into(),
+            busy_wakers: CachePadded::default(),
             ctl_waiters: WaitList::new(),
             settle_waiters: WaitList::new(),
             stand_ins: OnceBox::new(),
@@ -117,9 +120,40 @@ impl WorkerSet {
     fn wake_while_too_few(&self, admission: &Admission, queue: &TaskQueue) {
         // One wake may not do: it can hit a worker that was only passing through the list, and
         // that an earlier submit has already counted on.
+        let mut wakes = 0;
         while self.are_too_few_awake(admission, 0) && queue.has_task_or_is_closed() {
+            wakes += 1;
+            if wakes == 2 {
+                self.busy_wakers.fetch_add(1, Relaxed);
+            }
             self.sleepers.wake_lowest();
         }
+        if wakes >= 2 {
+            self.busy_wakers.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// For a worker whose wait has just ended: takes a share of the wake-ups that another thread is
+    /// making. That thread goes on until the rule holds, so it does not rely on this.
+    #[inline]
+    pub(crate) fn help_to_wake(&self, admission: &Admission, queue: &TaskQueue) {
+        if self.busy_wakers.load(Relaxed) > 0 {
+            self.wake_as_helper(admission, queue);
+        }
+    }
+
+    #[cold]
+    fn wake_as_helper(&self, admission: &Admission, queue: &TaskQueue) {
+        // Frozen in a wake, this worker would otherwise hold up the sleeper's task and its own.
+        self.note_unavailable();
+        // Unavailable workers count as awake here, or the helpers would replace each other.
+        while let asleep @ 1.. = self.sleepers.sleepers()
+            && admission.holds_more_than(self.ctl().running().saturating_sub(asleep))
+            && queue.has_task_or_is_closed()
+        {
+            self.sleepers.wake_lowest();
+        }
+        self.note_available();
     }
 
     /// Applies the wake rule as if one more task had been submitted.
@@ -138,6 +172,8 @@ impl WorkerSet {
     /// workers that are awake and available.
     fn are_too_few_awake(&self, admission: &Admission, upcoming: usize) -> bool {
         let asleep @ 1.. = self.sleepers.sleepers() else { return false };
+        // Pairs with a helper's clearing of a bit, which follows its `note_unavailable`.
+        fence(Acquire);
         let awake = self.ctl().running().saturating_sub(asleep + self.unavailable());
         awake < upcoming || admission.holds_more_than(awake - upcoming)
     }
@@ -146,8 +182,8 @@ impl WorkerSet {
         self.unavailable.load(Relaxed) as usize
     }
 
-    /// For a worker that is about to be busy without a permit. It must then apply the wake rule,
-    /// since a submitter may have counted on it.
+    /// For a worker that is about to be busy without a permit. If that may take long, it must then
+    /// apply the wake rule, since a submitter may have counted on it.
     pub(crate) fn note_unavailable(&self) {
         self.unavailable.fetch_add(1, Relaxed);
         // Pairs with the fence of a submitter.
