@@ -184,3 +184,43 @@ fn a_worker_that_retires() {
     let builder = Builder::new().keep_alive(Duration::ZERO).retire_core_threads(true);
     at_every_step(builder.on_thread_stop(|_| disarm()), 4, frozen_worker);
 }
+
+/// A batch has three tasks. Its submitter stops after two wakes, and the first worker at once, so
+/// the third wake falls to the second worker.
+#[test]
+fn a_worker_that_helps_to_wake_others() {
+    let is_frozen_at = |&step: &usize| {
+        let traps = [1, step, usize::MAX, usize::MAX].map(Trap::before_step);
+        let (for_workers, [first, helper, ..]) = (traps.clone(), &traps);
+        let builder = Builder::fixed(4).idle(Idle::Park);
+        let pool =
+            builder.on_thread_start(move |index| for_workers[index].arm_this_thread_after(1));
+        let (pool, gate) = (pool.build().unwrap(), Gate::new());
+        pool.prestart_core_threads().unwrap();
+        eventually("the workers sleep", || traps.iter().all(|trap| trap.is_armed()));
+
+        let submitter = Trap::before_step(1);
+        let tasks = [(); 3].map(|()| gate.task()).map(|wait| move || (disarm(), wait()).1);
+        let frozen = thread::scope(|scope| {
+            scope.spawn(|| {
+                submitter.arm_this_thread_after(2);
+                pool.execute_all(tasks).unwrap();
+            });
+            assert!(submitter.has_sprung() && first.has_sprung());
+            let frozen = helper.has_sprung();
+            first.thaw();
+            gate.await_arrivals(if frozen { 1 } else { 3 });
+            submitter.thaw();
+            frozen
+        });
+        gate.await_arrivals(2);
+        if frozen {
+            helper.thaw();
+        }
+        gate.await_arrivals(3);
+        frozen
+    };
+    let steps = (1..).take_while(is_frozen_at).count();
+    println!("frozen before each of {steps} steps");
+    assert!(steps >= 10, "the trap sprang only {steps} times");
+}

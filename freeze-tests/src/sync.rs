@@ -88,7 +88,7 @@ pub(crate) mod thread {
     pub(crate) use std::thread::{Builder, JoinHandle, available_parallelism, panicking};
     use std::time::Duration;
 
-    use crate::trap::{count_cost, disarm, step};
+    use crate::trap::{count_cost, count_park_or_unpark, disarm, step};
 
     /// Reports a step that is a system call.
     fn enter_kernel() {
@@ -102,6 +102,7 @@ pub(crate) mod thread {
         pub(crate) fn unpark(&self) {
             enter_kernel();
             self.0.unpark();
+            count_park_or_unpark();
         }
     }
 
@@ -117,12 +118,14 @@ pub(crate) mod thread {
     pub(crate) fn park() {
         enter_kernel();
         disarm();
+        count_park_or_unpark();
         thread::park();
     }
 
     pub(crate) fn park_timeout(limit: Duration) {
         enter_kernel();
         disarm();
+        count_park_or_unpark();
         thread::park_timeout(limit);
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Costs {
 thread_local! {
     /// This thread's trap, and the number of steps until it stops the thread.
     static ARMED: RefCell<Option<(usize, Arc<Trap>)>> = const { RefCell::new(None) };
+    /// A trap that is not armed yet, and the number of parks and unparks until it is.
+    static DEFERRED: RefCell<Option<(usize, Arc<Trap>)>> = const { RefCell::new(None) };
     static COSTS: Cell<Costs> = Cell::default();
 }
 
@@ -55,9 +57,18 @@ pub(crate) fn disarm() {
     }
 }
 
+/// Called as the last thing before a park, and after an unpark.
+pub(crate) fn count_park_or_unpark() {
+    match DEFERRED.take() {
+        Some((1, trap)) => trap.arm_this_thread(),
+        later => DEFERRED.set(later.map(|(left, trap)| (left - 1, trap))),
+    }
+}
+
 /// A breakpoint for one thread, the victim, shared with the test that controls it.
 pub(crate) struct Trap {
     step: usize,
+    armed: AtomicBool,
     /// The victim has reached the step, and stopped.
     sprung: AtomicBool,
     /// The victim finished without reaching the step.
@@ -68,11 +79,22 @@ pub(crate) struct Trap {
 impl Trap {
     /// A trap that stops its victim before this step, counting from 1.
     pub(crate) fn before_step(step: usize) -> Arc<Self> {
-        Arc::new(Self { step, sprung: false.into(), missed: false.into(), thaw: Barrier::new(2) })
+        let [armed, sprung, missed] = [false; 3].map(AtomicBool::new);
+        Arc::new(Self { step, armed, sprung, missed, thaw: Barrier::new(2) })
     }
 
     pub(crate) fn arm_this_thread(self: &Arc<Self>) {
         ARMED.set(Some((self.step, self.clone())));
+        self.armed.store(true, SeqCst);
+    }
+
+    /// Arms the trap once this thread has parked or unparked `count` times.
+    pub(crate) fn arm_this_thread_after(self: &Arc<Self>, count: usize) {
+        DEFERRED.set(Some((count, self.clone())));
+    }
+
+    pub(crate) fn is_armed(&self) -> bool {
+        self.armed.load(SeqCst)
     }
 
     /// Waits until the victim is frozen, and returns true, or has finished in fewer steps, and

@@ -53,6 +53,15 @@ fn two_tasks_get_two_workers_though_one_is_falling_asleep() {
 }
 
 #[test]
+fn a_batch_gets_two_workers_whichever_thread_wakes_the_second() {
+    bounded(|| {
+        let (pool, meeting) = (asleep(sized(2, 2, 0)), Meeting::default());
+        pool.execute_all(meeting.tasks()).unwrap();
+        meeting.must_happen(pool);
+    });
+}
+
+#[test]
 #[ignore = "one of the largest models"]
 fn two_submitters_wake_two_workers() {
     bounded(|| {

@@ -17,7 +17,7 @@
 //!
 //! A worker that runs user code without a permit covers no task. It counts itself as *unavailable*
 //! for that time, fences and applies the rule. So the submitter sees the count, or the worker sees
-//! the task.
+//! the task. A worker that helps with a batch's wake-ups is unavailable too.
 //!
 //! `registry` keeps the threads' join handles, behind locks that are taken only to start, end,
 //! count or join threads. `context` tells a thread whether a pool depends on it, and `wait_graph`
