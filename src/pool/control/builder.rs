@@ -317,7 +317,7 @@ impl Builder {
     /// failed to start.
     pub fn build(self) -> Result<ThreadPool, BuildError> {
         let prestart = self.prestart;
-        let pool = ThreadPool::own(PoolHandle(self.assemble()?.into()));
+        let pool = ThreadPool::own(PoolHandle(self.assemble()?));
         let no_thread = |setting, error| {
             let remedy = "raise the process's limits";
             BuildError::caused_by(error, setting, "a thread could not be started", remedy)
@@ -333,7 +333,7 @@ impl Builder {
     }
 
     /// Checks the settings, and puts together a pool that has no threads yet.
-    fn assemble(self) -> Result<Pool, BuildError> {
+    fn assemble(self) -> Result<Arc<Pool>, BuildError> {
         // The count of CPUs only guides the spinning, unless it decides the size.
         let size = self.core_threads.or(self.max_threads);
         let cpus =
@@ -366,7 +366,8 @@ impl Builder {
         let observer = Observer::new(&name, self.observed);
         // Jobs get their submit context on the slower path, so that the fast one never asks.
         let queue = TaskQueue::new(order, cpus, room, observer.is_none());
-        Ok(Pool {
+        Ok(Arc::new_cyclic(|this| Pool {
+            this: this.clone(),
             id,
             admission: Admission::new(config.max_threads, capacity, cpus, order),
             queue,
@@ -376,7 +377,7 @@ impl Builder {
             reporter: Reporter::new(name, self.on_panic, observer),
             config: LiveConfig::new(config),
             settings,
-        })
+        }))
     }
 
     /// Under prestart: the tasks that the pool may hold, and as many tombstones as its capacity.
