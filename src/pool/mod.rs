@@ -40,6 +40,7 @@ mod worker_set;
 mod dead_tasks;
 
 mod shared;
+mod upkeep;
 
 mod worker;
 

@@ -8,6 +8,7 @@ use super::config::{Config, Growth, LiveConfig, Settings};
 use super::ctl::{RunState, Snapshot};
 use super::dead_tasks::{DeadTasks, Parts};
 use super::recycler::BoxRecycler;
+use super::upkeep::Upkeep;
 use super::worker_set::{Alarm, PoolId, WorkerRecord, WorkerSet};
 use crate::queue::{Rivals, TaskQueue};
 use crate::sync::thread;
@@ -34,6 +35,7 @@ pub(super) struct Pool {
     pub(super) queue: TaskQueue,
     pub(super) workers: WorkerSet,
     pub(super) dead_tasks: DeadTasks,
+    pub(super) upkeep: Upkeep,
     pub(super) recycler: BoxRecycler,
     pub(super) reporter: Reporter,
 }

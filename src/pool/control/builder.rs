@@ -16,6 +16,7 @@ use crate::pool::ctl::MAX_THREADS;
 use crate::pool::dead_tasks::DeadTasks;
 use crate::pool::recycler::BoxRecycler;
 use crate::pool::shared::{Pool, PoolHandle};
+use crate::pool::upkeep::Upkeep;
 use crate::pool::worker_set::{PoolId, WorkerSet};
 use crate::queue::TaskQueue;
 use crate::task::{Panic, PanicHook, Reporter};
@@ -373,6 +374,7 @@ impl Builder {
             queue,
             workers: WorkerSet::new(&config),
             dead_tasks: DeadTasks::new(),
+upkeep: Upkeep::new(),
             recycler: BoxRecycler::new(self.prestart),
             reporter: Reporter::new(name, self.on_panic, observer),
             config: LiveConfig::new(config),

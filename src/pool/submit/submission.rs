@@ -151,7 +151,10 @@ impl<'pool> Submission<'pool> {
         if let Some(expiry) = expiry {
             // Pairs with the fence of a sweep.
             fence(SeqCst);
-            pool.dead_tasks.note_deadline(expiry);
+            // A batch still holds the token, and plans the sweep at its end.
+            if pool.dead_tasks.note_deadline(expiry) && self.options.call != Call::Batch {
+                pool.upkeep.plan_sweep(pool);
+            }
         }
         Ok(kept)
     }
@@ -186,8 +189,11 @@ impl<'pool> Submission<'pool> {
             if self.options.call != Call::Batch {
                 pool.wake_workers();
             }
-            if let Some(expiry) = expiry {
-                pool.dead_tasks.note_deadline(expiry);
+            // A backlog that piles up comes this way, since the single-producer ring is small.
+            if expiry.is_some_and(|expiry| {
+                pool.dead_tasks.note_deadline(expiry) || offer.location.is_some_and(is_sampled)
+            }) {
+                pool.upkeep.plan_sweep(pool);
             }
             Ok(())
         };
@@ -345,6 +351,16 @@ impl<'pool> Submission<'pool> {
     #[inline(always)]
     fn rejected<J>(self, job: J, reason: RejectReason) -> Rejected<J> {
         Rejected::new(job, refusal(self.pool(), reason, self.options.call != Call::Layer))
+    }
+}
+
+/// True for one in so many of the tasks that are queued.
+fn is_sampled(location: Location) -> bool {
+    const INTERVAL: u64 = 256;
+    match location {
+        Location::Lane { at, .. } => { at.sequence_number }.is_multiple_of(INTERVAL),
+        Location::Keyed { serial } => serial.is_multiple_of(INTERVAL),
+        _ => false,
     }
 }
 
