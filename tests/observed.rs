@@ -102,6 +102,7 @@ fn a_pools_counters_gauges_limits_and_histograms_are_scraped() {
     ];
     assert_metrics(name, &limits);
     assert_metrics(name, &[("threads", 1.0), ("active_threads", 1.0), ("queued_tasks", 3.0)]);
+    assert_metrics(name, &[("waiting_submitters", 0.0)]);
 
     gate.open();
     pool.reconfigure(|config| config.queue = Queue::unbounded()).unwrap();

@@ -10,7 +10,9 @@ use std::time::Duration;
 use super::admission::Grant;
 use super::rejected::{RejectReason, Rejected, SubmitError};
 use super::shared::{Pool, PoolHandle};
-use super::submit::{NoHandle, Options, Reply, Submission, WithHandle, refusal, wait_for_room};
+use super::submit::{
+    NoHandle, Options, Reply, Submission, WithHandle, refusal, wait_for_room, wait_for_room_while,
+};
 use super::worker::Worker;
 use super::worker_set::PoolId;
 use crate::observe::{Event, Observer, SubmitContext};
@@ -76,18 +78,29 @@ impl<'pool> LayerApi<'pool> {
 
     /// Reserves a permit, if there is one within `limit`.
     pub(crate) fn reserve(self, limit: Duration) -> Result<Reservation<'pool>, RejectReason> {
-        self.reserve_while(limit, || true)
+        self.reserve_or(|pool| match limit.is_zero() {
+            true => Err(RejectReason::Full),
+            false => wait_for_room(pool, limit),
+        })
     }
 
-    /// Like `reserve`, but if it has to wait, it takes no permit that `is_wanted` no longer.
+    /// Reserves a permit, and keeps its turn for as long as that `is_wanted`. It asks at least once
+    /// in each period of `recheck`.
     pub(crate) fn reserve_while(
         self,
-        limit: Duration,
+        recheck: Duration,
         is_wanted: impl Fn() -> bool,
     ) -> Result<Reservation<'pool>, RejectReason> {
-        let (pool, admission) = (self.pool(), &self.pool().admission);
-        let mut grant = match admission.try_acquire(pool) {
-            Err(RejectReason::Full) if !limit.is_zero() => wait_for_room(pool, limit, is_wanted),
+        self.reserve_or(|pool| wait_for_room_while(pool, recheck, is_wanted))
+    }
+
+    fn reserve_or(
+        self,
+        wait: impl FnOnce(&'pool Pool) -> Result<Grant<'pool>, RejectReason>,
+    ) -> Result<Reservation<'pool>, RejectReason> {
+        let pool = self.pool();
+        let mut grant = match pool.admission.try_acquire(pool) {
+            Err(RejectReason::Full) => wait(pool),
             answer => answer,
         }?;
         Ok(Reservation { handle: self.0, grant: grant.take_permit().into() })

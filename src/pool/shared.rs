@@ -2,6 +2,7 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::admission::{Admission, PoolView};
 use super::config::{Config, Growth, LiveConfig, Settings};
@@ -10,7 +11,7 @@ use super::recycler::BoxRecycler;
 use super::tombstones::Tombstones;
 use super::worker_set::{Alarm, PoolId, WorkerRecord, WorkerSet};
 use crate::queue::TaskQueue;
-use crate::sync::thread;
+use crate::sync::{IS_MODEL, thread};
 use crate::task::{Counted, Reporter};
 use crate::unwind::swallow;
 use crate::wait::{Moment, Spinner};
@@ -137,5 +138,11 @@ impl PoolView for Pool {
 
     fn spinner(&self) -> Spinner {
         self.settings.cpus.spinner()
+    }
+
+    fn call_after(&self, delay: Duration, call: fn(&Self, &Admission)) -> bool {
+        let call = move |pool: &Self| call(pool, &pool.admission);
+        // A model can afford few threads, and its long time-outs never come.
+        !IS_MODEL && self.call_at(Moment::after(delay), call).map(Alarm::detach).is_some()
     }
 }

@@ -10,6 +10,7 @@ mod bulk;
 mod common;
 mod cycles;
 mod expiry;
+mod fairness;
 mod forwarding;
 mod handles;
 mod hooks;

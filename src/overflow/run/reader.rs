@@ -176,8 +176,8 @@ impl<'a, J: Storable> StoreReader<'a, J> {
         let count = self.waiting.iter().take_while(|&delivery| unwanted(delivery)).count();
         unstarted.extend(self.waiting.drain(..count).map(|delivery| delivery.tag));
         if self.waiting.is_empty() {
-            // Drop the wait for a permit. If it were kept but not polled, it would hold up the
-            // pool's async submitters.
+            // Drop the wait for a permit. If it were kept but not polled, it would still count as
+            // a waiter.
             self.room = None;
             self.layer.set_stored_jobs_need_room(false);
         }

@@ -13,15 +13,25 @@
 //! 3. nobody, once the worker that ran the task calls `complete`, or once whoever ended the task
 //!    in another way calls `release`.
 //!
-//! `counter` counts the permits without a lock. `waiters` has the threads and futures that wait for
-//! one, and `wait_queue` keeps those futures in order. `idle` has those who wait for all permits to
-//! be free. Only [`Admission`] touches them.
+//! | file | job |
+//! |---|---|
+//! | `permits` | [`Admission`], through which the rest of the pool reaches all of this |
+//! | `counter` | counts the permits without a lock |
+//! | `turn` | one submitter's wait for a permit |
+//! | `waiters`, `ticket` | all who wait for one, and whose turn it is |
+//! | `wait_queue` | keeps the futures among them in order, and passes over unpolled ones |
+//! | `headroom` | lets waiters into a pool that stays overfull |
+//! | `idle` | those who wait for all permits to be free |
 
 mod counter;
+mod headroom;
 mod idle;
 mod permits;
+mod ticket;
+mod turn;
 mod wait_queue;
 mod waiters;
 
 pub(super) use counter::ProducerToken;
 pub(super) use permits::{Admission, Grant, Permit, PoolView};
+pub(super) use turn::{WaitLimits, await_permit, block_for_permit};

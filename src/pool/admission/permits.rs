@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::counter::{PermitCounter, ProducerToken};
+use super::headroom::Headroom;
 use super::idle::{IdleTicket, IdleWaiters};
 use super::waiters::Waiters;
 use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
@@ -13,11 +14,6 @@ use crate::wait::{Deadline, Spinner};
 
 /// How far beyond its limit a pool may be filled by submitters that must not wait for room.
 const OVERCOMMIT: usize = 4_000_000;
-
-/// From this capacity on, a queue keeps its workers busy while a submitter is away for a moment.
-const DEEP_QUEUE: usize = 64;
-/// How long a submitter that has found the pool full lets the workers get ahead.
-const HEAD_START: Duration = Duration::from_micros(4);
 
 /// What admission needs to know about the rest of the pool.
 pub(crate) trait PoolView {
@@ -28,6 +24,9 @@ pub(crate) trait PoolView {
     fn reap_tombstones(&self) -> bool;
 
     fn spinner(&self) -> Spinner;
+
+    /// Makes `call` after `delay`, on a thread that may run user code. Returns false if it cannot.
+    fn call_after(&self, delay: Duration, call: fn(&Self, &Admission)) -> bool;
 }
 
 pub(crate) struct Admission {
@@ -35,7 +34,9 @@ pub(crate) struct Admission {
     /// The number of permits: `max + capacity`.
     limit: Setting,
     capacity: Setting,
+    cpus: usize,
     waiters: Waiters,
+    headroom: Headroom,
     idle: IdleWaiters,
 }
 
@@ -45,7 +46,9 @@ impl Admission {
             counter: PermitCounter::new(cpus, max_threads, is_fifo),
             limit: Setting::new((max_threads + capacity) as u64),
             capacity: Setting::new(capacity as u64),
+            cpus,
             waiters: Waiters::new(),
+            headroom: Headroom::new(),
             idle: IdleWaiters::new(),
         }
     }
@@ -57,7 +60,7 @@ impl Admission {
     }
 
     #[inline]
-    fn limit(&self) -> usize {
+    pub(super) fn limit(&self) -> usize {
         self.limit.load(Relaxed) as usize
     }
 
@@ -66,30 +69,38 @@ impl Admission {
         self.capacity.load(Relaxed) as usize
     }
 
+    /// How many CPUs are left for submitters when every worker is busy.
+    pub(super) fn spare_cpus(&self) -> usize {
+        (self.cpus + self.capacity()).saturating_sub(self.limit())
+    }
+
+    pub(super) fn waiters(&self) -> &Waiters {
+        &self.waiters
+    }
+
+    pub(super) fn headroom(&self) -> &Headroom {
+        &self.headroom
+    }
+
+    /// How many submitters wait for a permit.
+    pub(crate) fn waiting(&self) -> usize {
+        self.waiters.count()
+    }
+
     // Acquiring. Each success ends with a `SeqCst` fence.
 
-    /// Acquires one permit, if one is free.
+    /// Acquires one permit, if one is free. It leaves the last to a starving waiter.
     #[inline(always)]
     pub(crate) fn try_acquire(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
-        self.try_acquire_beyond(0, pool)
-    }
-
-    /// Acquires one permit even if the pool is full, up to a ceiling.
-    pub(crate) fn overcommit(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
-        self.try_acquire_beyond(OVERCOMMIT, pool)
-    }
-
-    #[inline(always)]
-    fn try_acquire_beyond(
-        &self,
-        extra: usize,
-        pool: &impl PoolView,
-    ) -> Result<Grant<'_>, RejectReason> {
         loop {
             if pool.is_shut_down() {
                 return Err(ShutDown);
             }
-            let grant = self.grant_up_to(1, self.limit() + extra);
+            let kept = self.kept_for_waiters();
+            let mut grant = self.grant_up_to(1, self.limit() - kept);
+            if grant.is_empty() && kept > 0 {
+                grant = self.overtake();
+            }
             if !grant.is_empty() {
                 return Ok(grant);
             }
@@ -99,10 +110,55 @@ impl Admission {
         }
     }
 
+    /// How many permits a newcomer may not take without a closer look at the waiters.
+    #[inline(always)]
+    fn kept_for_waiters(&self) -> usize {
+        self.waiters.count().min(1)
+    }
+
+    #[cold]
+    fn overtake(&self) -> Grant<'_> {
+        match self.waiters.is_any_starving() {
+            true => Grant::empty(self),
+            false => self.grant_up_to(1, self.limit()),
+        }
+    }
+
+    /// Acquires one permit even if the pool is full, up to a ceiling.
+    pub(crate) fn overcommit(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
+        let grant = self.try_acquire_within(|| self.limit() + OVERCOMMIT, pool)?;
+        self.headroom.note_overcommit(self.waiters.tickets().last());
+        Ok(grant)
+    }
+
+    /// How far beyond the limit a waiter may fill a pool in which overcommits keep overtaking it.
+    /// Half of the overcommit stays for those who cannot wait.
+    pub(super) fn extra_for_waiters(&self) -> usize {
+        self.headroom.permits(self.excess()).min(OVERCOMMIT / 2)
+    }
+
+    /// Acquires one permit, if that leaves no more than `ceiling` held.
+    pub(super) fn try_acquire_within(
+        &self,
+        ceiling: impl Fn() -> usize,
+        pool: &impl PoolView,
+    ) -> Result<Grant<'_>, RejectReason> {
+        while !pool.is_shut_down() {
+            let grant = self.grant_up_to(1, ceiling());
+            if !grant.is_empty() {
+                return Ok(grant);
+            }
+            if !pool.reap_tombstones() {
+                return Err(Full);
+            }
+        }
+        Err(ShutDown)
+    }
+
     /// Acquires up to `wanted` permits, but no more than leave `ceiling` held in all.
     #[inline]
     pub(crate) fn try_acquire_many(&self, wanted: usize, ceiling: usize) -> Grant<'_> {
-        self.grant_up_to(wanted, ceiling.min(self.limit()))
+        self.grant_up_to(wanted, ceiling.min(self.limit() - self.kept_for_waiters()))
     }
 
     #[inline(always)]
@@ -114,61 +170,6 @@ impl Admission {
     /// Acquires one permit, however full the pool is, and even after a shutdown.
     pub(crate) fn force_acquire(&self) -> Permit<'_> {
         self.grant_up_to(1, usize::MAX / 2).take_permit()
-    }
-
-    /// Blocks until there is a permit, for a submitter that has just found the pool full. Whoever
-    /// makes `must_overcommit` true should call `prompt_workers_of_other_pools`.
-    pub(crate) fn wait_for_permit(
-        &self,
-        deadline: Deadline,
-        pool: &impl PoolView,
-        is_wanted: impl Fn() -> bool,
-        must_overcommit: impl Fn() -> bool,
-    ) -> Result<Grant<'_>, RejectReason> {
-        if !deadline.has_passed() {
-            pool.spinner().pause(HEAD_START);
-        }
-
-        // To be woken for each permit would cost the workers a system call per task, and to stay
-        // awake for a few permits at a time would cost them a CPU. So let a deep queue drain first.
-        let is_nearly_full = || self.holds_more_than(self.limit().saturating_sub(DEEP_QUEUE / 2));
-        if self.capacity() >= DEEP_QUEUE && is_nearly_full() {
-            let can_go_on = || pool.is_shut_down() || !is_nearly_full() || must_overcommit();
-            self.waiters.sleep_until_drained(deadline, can_go_on);
-        }
-
-        let attempt = || {
-            if !is_wanted() {
-                // We may have been woken for a permit, which must then go to another waiter.
-                self.signal_room();
-                return Some(Err(Full));
-            }
-            match self.try_acquire(pool) {
-                Err(Full) if must_overcommit() => Some(self.overcommit(pool)),
-                Err(Full) if !deadline.has_passed() => None,
-                answer => Some(answer),
-            }
-        };
-        let can_go_on = || self.may_have_room(pool) || must_overcommit();
-        self.waiters.block_for_room(deadline, attempt, can_go_on)
-    }
-
-    /// The async form of `try_acquire` and `wait_for_permit` together.
-    pub(crate) async fn acquire_async(
-        &self,
-        pool: &impl PoolView,
-    ) -> Result<Permit<'_>, RejectReason> {
-        let attempt = || match self.try_acquire(pool) {
-            Err(Full) => None,
-            // Not the grant, since the next future's waker is called before we return.
-            answer => Some(answer.map(|mut grant| grant.take_permit())),
-        };
-        self.waiters.await_room(attempt, || self.may_have_room(pool)).await
-    }
-
-    /// Whether `try_acquire` may now answer something other than `Full`.
-    fn may_have_room(&self, pool: &impl PoolView) -> bool {
-        pool.is_shut_down() || pool.reap_tombstones() || !self.holds_more_than(self.limit() - 1)
     }
 
     // Giving back, and telling those who wait.
@@ -198,7 +199,7 @@ impl Admission {
         self.waiters.signal_room();
     }
 
-    /// Whether any submitter waits for one permit. Must follow a `SeqCst` fence.
+    /// Whether any submitter sleeps until `signal_room`. Must follow a `SeqCst` fence.
     #[inline]
     pub(crate) fn has_waiters(&self) -> bool {
         self.waiters.wants_room()
@@ -206,6 +207,7 @@ impl Admission {
 
     /// Tells a submitter that the queue has run dry, and that no other is keeping it filled.
     pub(crate) fn signal_drained(&self) {
+        self.headroom.reset();
         self.waiters.signal_drained();
     }
 

@@ -1,84 +1,117 @@
-//! The threads and futures that wait for a permit.
+//! The threads and futures that wait for a permit, and whose turn it is.
+//!
+//! Each waiter has a ticket. After a millisecond it is *starving*, and from then on nobody who came
+//! later takes the last free permit. No permit is handed over, so a waiter that is frozen, or is no
+//! longer polled, keeps that one permit from the others and no more.
+//!
+//! The oldest waiter never goes on sleeping beside a free permit: whoever frees one wakes the
+//! oldest thread that is asleep and the first future, and so does a waiter that leaves room behind.
 //!
 //! Each method that signals or wakes must follow a `SeqCst` fence, as `WaitList` explains.
 
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
+
+use super::ticket::{Ticket, Tickets, starving};
 use super::wait_queue::WaitQueue;
-use crate::wait::{Deadline, WaitList};
-
-/// The longest that a submitter waits for a deep queue to run dry.
-const DRAIN_LIMIT: Duration = Duration::from_millis(1);
+use crate::sync::Counter;
+use crate::wait::{Deadline, WaitList, WaiterSlot};
 
 pub(super) struct Waiters {
-    /// Threads that wait for one permit.
+    /// How many there are. Every submit reads this, and no worker does.
+    count: CachePadded<Counter>,
+    tickets: CachePadded<Tickets>,
+    /// Every waiting thread has a slot here, ranked by its ticket. It sleeps here once it starves.
     threads: WaitList,
-    /// Threads that wait, briefly, for a deep queue to run dry.
+    /// Where it sleeps until then. Only a worker that has run out of tasks wakes it, which spares
+    /// the workers a system call for each task.
     draining: WaitList,
-    /// The first of the futures that wait for one permit. It may never be polled again, so it gets
-    /// a wake of its own, and takes none from a thread.
-    first_future: WaitList,
     futures: WaitQueue,
     /// Those of the futures that are polled by workers of other pools.
     on_workers: WaitList,
 }
 
+/// Counts as one waiter until it is dropped.
+pub(super) struct Arrival<'pool> {
+    count: &'pool Counter,
+    ticket: Ticket,
+}
+
+impl Arrival<'_> {
+    pub(super) fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+}
+
+impl Drop for Arrival<'_> {
+    fn drop(&mut self) {
+        self.count.fetch_sub(1, Relaxed);
+    }
+}
+
 impl Waiters {
     pub(super) fn new() -> Self {
         Self {
+            count: Counter::new(0).into(),
+            tickets: Tickets::new().into(),
             threads: WaitList::new(),
             draining: WaitList::new(),
-            first_future: WaitList::new(),
             futures: WaitQueue::new(),
             on_workers: WaitList::new(),
         }
     }
 
-    /// Repeats `attempt` until it gives an answer, and sleeps in between unless `may_have_room`.
-    pub(super) fn block_for_room<T>(
+    pub(super) fn arrive(&self) -> Arrival<'_> {
+        let ticket = self.tickets.take();
+        self.count.fetch_add(1, Relaxed);
+        Arrival { count: &self.count, ticket }
+    }
+
+    #[inline]
+    pub(super) fn count(&self) -> usize {
+        self.count.load(Relaxed) as usize
+    }
+
+    pub(super) fn tickets(&self) -> &Tickets {
+        &self.tickets
+    }
+
+    pub(super) fn futures(&self) -> &WaitQueue {
+        &self.futures
+    }
+
+    /// A thread keeps its turn for as long as it holds this slot.
+    pub(super) fn add_thread(&self, ticket: Ticket) -> WaiterSlot<'_> {
+        self.threads.claim_ranked_slot(ticket)
+    }
+
+    pub(super) fn sleep_until_drained(
         &self,
+        ticket: Ticket,
         deadline: Deadline,
-        attempt: impl Fn() -> Option<T>,
-        may_have_room: impl Fn() -> bool,
-    ) -> T {
-        if let Some(answer) = attempt() {
-            return answer;
-        }
-        let slot = self.threads.claim_slot();
-        loop {
-            if let Some(answer) = attempt() {
-                return answer;
-            }
-            slot.sleep(deadline, &may_have_room);
-        }
+        ready: impl FnOnce() -> bool,
+    ) -> bool {
+        self.draining.claim_ranked_slot(ticket).sleep(deadline, ready)
     }
 
-    /// The async form of `block_for_room`. Futures that have to wait do so in order.
-    pub(super) async fn await_room<T>(
-        &self,
-        attempt: impl Fn() -> Option<T>,
-        may_have_room: impl Fn() -> bool,
-    ) -> T {
-        if let Some(answer) = attempt() {
-            return answer;
-        }
-        let _first = self.futures.reach_front().await;
-        let slot = self.first_future.claim_slot();
-        loop {
-            if let Some(answer) = attempt() {
-                return answer;
-            }
-            slot.sleep_async(&may_have_room).await;
-        }
+    /// Whether a newcomer must leave the last free permit.
+    pub(super) fn is_any_starving(&self) -> bool {
+        let is_starving = starving();
+        self.threads.has_rank(&is_starving)
+            || self.futures.has_starved() && self.futures.first().is_some_and(is_starving)
     }
 
-    pub(super) fn sleep_until_drained(&self, deadline: Deadline, has_room: impl FnOnce() -> bool) {
-        self.draining.claim_slot().sleep(deadline.min(Deadline::after(DRAIN_LIMIT)), has_room);
+    /// Whether the holder of `ticket` must leave the last free permit.
+    pub(super) fn is_any_starving_before(&self, ticket: Ticket) -> bool {
+        let is_starving = starving();
+        let goes_first = |other| other < ticket && is_starving(other);
+        self.threads.has_rank(goes_first) || self.futures.first().is_some_and(goes_first)
     }
 
     #[inline]
     pub(super) fn wants_room(&self) -> bool {
-        self.threads.has_sleepers() || self.first_future.has_sleepers()
+        self.threads.has_sleepers() || self.futures.is_first_asleep()
     }
 
     #[inline]
@@ -86,8 +119,9 @@ impl Waiters {
         if self.threads.has_sleepers() {
             self.threads.wake_in_turn();
         }
-        if self.first_future.has_sleepers() {
-            self.first_future.wake_in_turn();
+        // It may never be polled again, so it takes no wake-up from a thread.
+        if self.futures.is_first_asleep() {
+            self.futures.wake_first();
         }
     }
 
@@ -113,6 +147,6 @@ impl Waiters {
 
     pub(super) fn wake_threads_and_futures(&self) {
         self.wake_threads();
-        self.first_future.wake_all();
+        self.futures.wake_all();
     }
 }

@@ -28,6 +28,7 @@ fn readings(pool: &PoolHandle) -> Vec<Reading> {
         ("largest_threads", "The most worker threads at once.", stats.largest_threads as f64),
         ("active_threads", "Workers that are in a task.", stats.active as f64),
         ("queued_tasks", "Tasks that wait for a worker.", stats.queued as f64),
+        ("waiting_submitters", "Submitters that wait for room.", stats.waiting as f64),
         ("core_threads", "The core size.", config.core_threads as f64),
         ("max_threads", "The max size.", config.max_threads as f64),
         ("queue_capacity", "Tasks that the queue may hold.", capacity),

@@ -26,6 +26,9 @@ pub struct Stats {
     pub active: usize,
     /// Tasks that wait for a worker.
     pub queued: usize,
+    /// Submitters that wait for room: threads and futures. A scheduler with due timers counts as
+    /// one, and so does an overflow layer with stored jobs.
+    pub waiting: usize,
     /// Tasks that a worker ran to their end.
     #[doc(alias = "getCompletedTaskCount")]
     pub completed: u64,
@@ -70,6 +73,7 @@ impl PoolHandle {
             largest_threads: census.largest.max(threads),
             active,
             queued,
+            waiting: pool.admission.waiting(),
             completed,
             panicked: total(Counted::Panicked),
             rejected: total(Counted::Rejected),

@@ -97,8 +97,8 @@ impl<'pool> Submission<'pool> {
         let policy = pool.config.when_full();
         let acquired = match &*policy {
             WhenFull::Reject => Err(Full),
-            WhenFull::Wait => wait_for_room(pool, Duration::MAX, || true),
-            WhenFull::WaitFor(limit) => wait_for_room(pool, *limit, || true),
+            WhenFull::Wait => wait_for_room(pool, Duration::MAX),
+            WhenFull::WaitFor(limit) => wait_for_room(pool, *limit),
             WhenFull::DiscardOldest => pool.admission.overcommit(pool),
             WhenFull::CallerRuns if stack::has_room_on_caller() => {
                 return self.run_on_caller::<J, R>(job);

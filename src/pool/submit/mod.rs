@@ -26,5 +26,5 @@ pub use options::TaskOptions;
 pub(super) use reply::{NoHandle, Reply, WithHandle};
 #[cfg(feature = "overflow")]
 pub(super) use room::await_room;
-pub(super) use room::wait_for_room;
+pub(super) use room::{wait_for_room, wait_for_room_while};
 pub(super) use submission::{Options, Submission, refusal};

@@ -4,14 +4,15 @@
 //! same goes for a cycle of pools whose workers wait for each other. In both cases the submitter
 //! overcommits the pool instead. Without a cycle it waits, so a pipeline keeps its back-pressure.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::pool::admission::{Grant, Permit};
-use crate::pool::rejected::RejectReason::{self, Full};
+use crate::pool::admission::{Grant, Permit, WaitLimits, await_permit, block_for_permit};
+use crate::pool::rejected::RejectReason;
 use crate::pool::shared::Pool;
 use crate::pool::worker::Worker;
 use crate::pool::worker_set::WaitEdge;
@@ -26,38 +27,53 @@ const MOST_IMBALANCE: usize = scaled(1024, 1);
 /// a cycle prompts only the threads that wait for its own pool.
 const CYCLE_CHECK: Duration = Duration::from_millis(50);
 
-/// Blocks until there is a permit, for a submitter that has just found the pool full. It answers
-/// `Full` early if it wakes to find that the permit `is_wanted` no longer.
-pub(crate) fn wait_for_room(
+/// Blocks until there is a permit, for a submitter that has just found the pool full.
+pub(crate) fn wait_for_room(pool: &Pool, timeout: Duration) -> Result<Grant<'_>, RejectReason> {
+    wait(pool, Deadline::after(timeout), Duration::MAX, &|| true)
+}
+
+/// Like `wait_for_room`, but it answers `Full` once the permit `is_wanted` no longer. It asks each
+/// time that it wakes, and at least once in each period of `recheck`.
+pub(crate) fn wait_for_room_while(
     pool: &Pool,
-    timeout: Duration,
+    recheck: Duration,
     is_wanted: impl Fn() -> bool,
 ) -> Result<Grant<'_>, RejectReason> {
-    let (admission, deadline) = (&pool.admission, Deadline::after(timeout));
+    wait(pool, Deadline::Never, recheck, &is_wanted)
+}
+
+fn wait<'pool>(
+    pool: &'pool Pool,
+    deadline: Deadline,
+    recheck: Duration,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Grant<'pool>, RejectReason> {
+    let admission = &pool.admission;
     if pool.id.needs_this_thread() {
         return admission.overcommit(pool);
     }
+    let limits = WaitLimits { deadline, recheck, is_wanted, must_overcommit: &|| false };
     let Some(worker) = Worker::current() else {
-        return admission.wait_for_permit(deadline, pool, is_wanted, || false);
+        return block_for_permit(admission, pool, &limits);
     };
 
     let edge = WaitEdge::add(worker.pool().id, pool.id, true);
-    let must_overcommit = || must_overcommit(&edge, worker.pool(), pool);
-    if must_overcommit() {
+    if must_overcommit(&edge, worker.pool(), pool) {
         return admission.overcommit(pool);
     }
-    loop {
-        let next_check = deadline.min(Deadline::after(CYCLE_CHECK));
-        match admission.wait_for_permit(next_check, pool, &is_wanted, must_overcommit) {
+    let next_check = Cell::new(Deadline::after(CYCLE_CHECK));
+    let must_overcommit = &|| {
+        if next_check.get().has_passed() {
             // If the cycle is still there, those who were asked to give way are not listening.
-            Err(Full) if next_check < deadline && next_check.has_passed() => {
-                if edge.cycle().is_some() {
-                    return admission.overcommit(pool);
-                }
+            if edge.cycle().is_some() {
+                return true;
             }
-            answer => return answer,
+            next_check.set(Deadline::after(CYCLE_CHECK));
         }
-    }
+        must_overcommit(&edge, worker.pool(), pool)
+    };
+    let recheck = recheck.min(CYCLE_CHECK);
+    block_for_permit(admission, pool, &WaitLimits { recheck, must_overcommit, ..limits })
 }
 
 /// Whether a worker of `own`, which waits for room in `full` by this edge, must stop waiting.
@@ -75,7 +91,7 @@ fn must_overcommit(edge: &WaitEdge, own: &Pool, full: &Pool) -> bool {
 
 /// The permit is acquired in the poll that returns it, so a future that is dropped holds none.
 pub(crate) async fn await_room(pool: &Pool) -> Result<Permit<'_>, RejectReason> {
-    let mut acquire = pin!(pool.admission.acquire_async(pool));
+    let mut acquire = pin!(await_permit(&pool.admission, pool));
     let mut give_way = None;
     let overcommit = || pool.admission.overcommit(pool).map(|mut grant| grant.take_permit());
     poll_fn(|cx| {
