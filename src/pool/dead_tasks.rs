@@ -16,7 +16,9 @@ use crossbeam_utils::CachePadded;
 use super::admission::Admission;
 use super::worker_set::WorkerSet;
 use crate::queue::{Purpose, TaskQueue};
-use crate::sync::{AtomicU64, Mutex, MutexGuard, fence, fence_after_rmw, lock, scaled, thread};
+use crate::sync::{
+    AtomicU32, AtomicU64, Mutex, MutexGuard, fence, fence_after_rmw, lock, scaled, thread,
+};
 use crate::task::{self, Exit, Location, RawTask, Reporter, TaskError, Tombstone, Withdrawal};
 use crate::wait::Moment;
 
@@ -68,6 +70,8 @@ struct Deadlines {
     unswept: AtomicU64,
     /// For the others. It is in the past during a sweep, so that others wait for the result.
     swept: AtomicU64,
+    /// 1 from the first deadline on.
+    are_used: AtomicU32,
 }
 
 pub(super) struct DeadTasks {
@@ -82,7 +86,8 @@ impl DeadTasks {
         let never = || AtomicU64::new(Moment::NEVER.to_bits());
         Self {
             tombstones: AtomicU64::new(0).into(),
-            deadlines: Deadlines { unswept: never(), swept: never() }.into(),
+            deadlines: Deadlines { unswept: never(), swept: never(), are_used: AtomicU32::new(0) }
+                .into(),
             compaction: Mutex::new(()),
         }
     }
@@ -182,6 +187,9 @@ impl DeadTasks {
     /// if it has brought the earliest deadline forward, and then fences.
     #[inline]
     pub(super) fn note_deadline(&self, deadline: Moment) -> bool {
+        if !self.has_had_deadlines() {
+            self.deadlines.are_used.swap(1, Relaxed);
+        }
         let lower = |earliest| (deadline.to_bits() < earliest).then_some(deadline.to_bits());
         let is_lowered = self.deadlines.unswept.fetch_update(Relaxed, Relaxed, lower).is_ok();
         if is_lowered {
@@ -189,6 +197,11 @@ impl DeadTasks {
             fence_after_rmw();
         }
         is_lowered
+    }
+
+    #[inline]
+    pub(super) fn has_had_deadlines(&self) -> bool {
+        self.deadlines.are_used.load(Relaxed) != 0
     }
 
     /// A moment before which no queued task expires.

@@ -2,6 +2,7 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use super::admission::{Admission, MANY_CPUS, PoolView};
 use super::config::{Config, Growth, LiveConfig, Settings};
@@ -11,7 +12,7 @@ use super::recycler::BoxRecycler;
 use super::upkeep::Upkeep;
 use super::worker_set::{Alarm, PoolId, WorkerRecord, WorkerSet};
 use crate::queue::{Rivals, TaskQueue};
-use crate::sync::thread;
+use crate::sync::{IS_MODEL, thread};
 use crate::task::{Counted, Reporter};
 use crate::unwind::swallow;
 use crate::wait::{Moment, Spinner};
@@ -148,12 +149,25 @@ impl PoolView for Pool {
     }
 
     #[inline]
-    fn reap_tombstones(&self) -> bool {
-        self.dead_tasks.earliest_deadline(&self.queue) != Moment::NEVER
-            && self.dead_tasks.sweep(self.parts())
+    fn has_had_deadlines(&self) -> bool {
+        self.dead_tasks.has_had_deadlines()
+    }
+
+    fn remove_expired(&self) -> bool {
+        self.dead_tasks.sweep(self.parts())
+    }
+
+    fn plan_sweep(&self) {
+        self.upkeep.plan_sweep(self);
     }
 
     fn spinner(&self) -> Spinner {
         self.settings.cpus.spinner()
+    }
+
+    fn call_after(&self, delay: Duration, call: fn(&Self, &Admission)) -> bool {
+        let call = move |pool: &Self| call(pool, &pool.admission);
+        // A model can afford few threads, and its long time-outs never come.
+        !IS_MODEL && self.call_at(Moment::after(delay), call).map(Alarm::detach).is_some()
     }
 }

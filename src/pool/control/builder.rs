@@ -374,7 +374,7 @@ impl Builder {
             queue,
             workers: WorkerSet::new(&config),
             dead_tasks: DeadTasks::new(),
-upkeep: Upkeep::new(),
+            upkeep: Upkeep::new(),
             recycler: BoxRecycler::new(self.prestart),
             reporter: Reporter::new(name, self.on_panic, observer),
             config: LiveConfig::new(config),
