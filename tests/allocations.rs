@@ -246,3 +246,31 @@ fn cancelling_keeps_memory_flat() {
     });
     assert_eq!(bytes, 0);
 }
+
+#[test]
+fn cancelled_tasks_behind_live_ones_pile_up_no_memory() {
+    let (pool, _gate) = held_worker(usize::MAX, WhenFull::Reject);
+    let account = open_account!();
+    let (bytes, ()) = account.bytes_kept_by(|| {
+        for number in 0..200_000 {
+            let task = pool.submit(task_holding([0u8; 200])).unwrap();
+            assert!(number % 20_000 == 0 || task.cancel());
+        }
+    });
+    assert!(bytes < 256 << 10, "{bytes} bytes");
+}
+
+#[test]
+fn a_prestarted_sharded_queue_allocates_nothing_for_any_thread() {
+    let account = open_account!();
+    let pool = account.pool(Builder::fixed(2).queue(Queue::sharded(500)).prestart(true));
+    for _ in 0..3 {
+        let flood = || {
+            let own = open_account!();
+            let gate = Gate::new();
+            own.allocations_in(|| while pool.try_execute(gate.task()).is_ok() {})
+        };
+        assert_eq!(std::thread::scope(|threads| threads.spawn(flood).join().unwrap()), 0);
+        pool.wait_idle();
+    }
+}

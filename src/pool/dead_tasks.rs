@@ -237,7 +237,7 @@ impl DeadTasks {
         if pool.workers.ctl().is_shut_down() {
             return false;
         }
-        let Deadlines { unswept, swept } = &*self.deadlines;
+        let Deadlines { unswept, swept, .. } = &*self.deadlines;
         swept.store(Moment::EPOCH.to_bits(), Relaxed);
         // Release: pairs with `earliest_deadline`.
         unswept.swap(Moment::NEVER.to_bits(), Release);

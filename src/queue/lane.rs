@@ -223,6 +223,11 @@ impl Lane {
         self.main.mark_tombstone(at);
     }
 
+    /// Roughly how many entries it has.
+    pub(crate) fn len(&self) -> u64 {
+        self.main.len() + self.compaction_rings().map(ElasticRing::len).sum::<u64>()
+    }
+
     pub(crate) fn refresh(&self, pops: u64) -> u64 {
         self.main.refresh(pops)
     }

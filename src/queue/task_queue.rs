@@ -308,13 +308,22 @@ impl TaskQueue {
     }
 
     /// Pops the oldest of the least urgent tasks, unless its `urgency` is above `level`. A sharded
-    /// queue gives the oldest of this thread's shard, or else of another.
+    /// queue gives the oldest of its longest shard, so that a flood displaces its own tasks.
     pub(crate) fn pop_least_urgent(&self, level: u8) -> Option<RawTask> {
-        let last = if self.order == Order::Sharded { usize::MAX } else { level.into() };
-        let mut lanes = self.used.starting_at(self.own_shard()).filter(|&index| index <= last);
+        let (first, last) = match self.order {
+            Order::Sharded => (self.longest_shard(), usize::MAX),
+            _ => (0, level.into()),
+        };
+        let mut lanes = self.used.starting_at(first).filter(|&index| index <= last);
         let pop = |index| self.lane(index).pop(&mut Hint::default(), Rivals::Few).ok();
         let keyed = || Some(*self.keyed.as_ref().filter(|_| level > 0)?.pop_least_urgent()?);
         lanes.find_map(pop).map(Popped::into_task).or_else(keyed)
+    }
+
+    fn longest_shard(&self) -> usize {
+        // Of equals the last wins. This thread's is first, since its only task may be the newest.
+        let shards = self.used.starting_at(self.own_shard());
+        shards.max_by_key(|&index| self.lane(index).len()).unwrap_or(0)
     }
 
     /// Marks the entry at `location` as a tombstone, and pops those at the head of its lane.

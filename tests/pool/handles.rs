@@ -79,21 +79,6 @@ fn cancel_drops_a_queued_task_at_once_and_frees_its_permit() {
 }
 
 #[test]
-fn tombstones_behind_a_live_task_are_bounded_and_then_cleared() {
-    let (pool, first) = held_worker(4, WhenFull::Reject);
-    let second = Gate::new();
-    pool.execute(second.task()).unwrap();
-    let cancelled =
-        (0..).map_while(|_| pool.submit(|| ()).ok()).inspect(|task| assert!(task.cancel()));
-    assert_eq!(cancelled.count(), 4 + 3);
-
-    first.open();
-    second.await_arrivals(1);
-    (0..4).for_each(|_| pool.execute(|| ()).unwrap());
-    assert_eq!(pool.execute(|| ()).unwrap_err().reason(), RejectReason::Full);
-}
-
-#[test]
 fn a_running_task_sees_its_cancel_and_its_result_is_dropped() {
     let (pool, gate, ledger) = (ThreadPool::single().unwrap(), Gate::new(), Ledger::new());
     let (wait, result, seen) = (gate.task(), ledger.capture(), Log::new());

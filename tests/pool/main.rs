@@ -21,11 +21,13 @@ mod jdk_traces;
 #[cfg(target_os = "linux")]
 mod linux;
 mod nested;
+mod overload;
 mod policies;
 mod priorities;
 mod properties;
 mod reconfiguring;
 mod scopes;
+mod sharded;
 mod shutdown;
 mod stand_ins;
 mod stop;

@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Mutex, MutexGuard};
 
-use ctlpool::{Growth, Job, PoolHandle, RejectReason, TaskError, TaskHandle, ThreadPool, WhenFull};
+use ctlpool::{
+    Growth, Job, PoolHandle, Queue, RejectReason, TaskError, TaskHandle, ThreadPool, WhenFull,
+};
 
 use crate::support::{Gate, IDLE_STRATEGIES, eventually, fail, sized};
 
@@ -92,9 +94,6 @@ enum Entry {
     Gated(Id),
     /// A closure of size 0, which ends as soon as it starts.
     Instant,
-    Tombstone {
-        holds_permit: bool,
-    },
 }
 
 /// The pool at rest, as its documentation describes it.
@@ -116,15 +115,8 @@ struct Model {
 }
 
 impl Model {
-    fn queued(&self) -> usize {
-        self.queue
-            .iter()
-            .filter(|&&entry| entry != Entry::Tombstone { holds_permit: false })
-            .count()
-    }
-
     fn unfinished(&self) -> usize {
-        self.running.len() + self.queued()
+        self.running.len() + self.queue.len()
     }
 
     fn is_full(&self) -> bool {
@@ -137,7 +129,6 @@ impl Model {
             Entry::Instant => {
                 (self.instant_runs, self.ended) = (self.instant_runs + 1, self.ended + 1)
             }
-            Entry::Tombstone { .. } => {}
         }
     }
 
@@ -152,12 +143,6 @@ impl Model {
         }
     }
 
-    fn sweep(&mut self) {
-        while matches!(self.queue.front(), Some(Entry::Tombstone { .. })) {
-            self.queue.pop_front();
-        }
-    }
-
     fn discard(&mut self, entry: Entry) {
         if let Entry::Gated(id) = entry {
             self.discarded.insert(id);
@@ -168,9 +153,6 @@ impl Model {
     fn offer(&mut self, entry: Entry, policy: &WhenFull) -> Result<(), RejectReason> {
         if self.shut_down {
             return Err(RejectReason::ShutDown);
-        }
-        if self.is_full() {
-            self.sweep();
         }
         let full = self.is_full();
         match policy {
@@ -196,15 +178,10 @@ impl Model {
     }
 
     fn cancel(&mut self, id: Id) -> bool {
-        let tombstones =
-            self.queue.iter().filter(|entry| matches!(entry, Entry::Tombstone { .. })).count();
-        let Some(entry) = self.queue.iter_mut().find(|entry| **entry == Entry::Gated(id)) else {
-            return false;
-        };
-        *entry = Entry::Tombstone { holds_permit: tombstones >= self.capacity };
-        self.ended += 1;
-        self.sweep();
-        true
+        let index = self.queue.iter().position(|entry| *entry == Entry::Gated(id));
+        let was_queued = index.and_then(|index| self.queue.remove(index)).is_some();
+        self.ended += u64::from(was_queued);
+        was_queued
     }
 }
 
@@ -226,7 +203,14 @@ impl Run {
         let max = (core + random.usize(0..3)).max(1);
         let policies = [WhenFull::Reject, WhenFull::Discard, WhenFull::DiscardOldest];
         let policy = policies[random.usize(..2 + capacity.min(1))].clone();
+        // For one submitter, a sharded queue is like any other.
+        let queue = match (capacity, seed % 3) {
+            (0, _) => Queue::handoff(),
+            (_, 0) => Queue::sharded(capacity),
+            _ => Queue::bounded(capacity),
+        };
         let builder = sized(core, max, capacity)
+            .queue(queue)
             .growth(if threads_first { Growth::ThreadsFirst } else { Growth::QueueFirst })
             .idle(random.choice(IDLE_STRATEGIES).unwrap())
             .when_full(policy.clone());
@@ -296,7 +280,6 @@ impl Run {
 
     fn stop(&mut self) {
         let returned = self.pool.shutdown_now();
-        self.model.queue.retain(|entry| !matches!(entry, Entry::Tombstone { .. }));
         assert_eq!(returned.len(), self.model.queue.len());
         for entry in std::mem::take(&mut self.model.queue) {
             if matches!(entry, Entry::Gated(id) if self.handles.contains_key(&id)) {
@@ -324,8 +307,13 @@ impl Run {
     fn await_rest(&mut self, seed: u64) {
         self.model.come_to_rest();
         let model = &self.model;
-        let expected =
-            (model.threads, model.running.len(), model.queued(), model.ended, model.instant_runs);
+        let expected = (
+            model.threads,
+            model.running.len(),
+            model.queue.len(),
+            model.ended,
+            model.instant_runs,
+        );
         eventually(&format!("seed {seed} rests as {model:?}"), || {
             let stats = self.pool.stats();
             let ended = stats.completed + stats.panicked + stats.cancelled + stats.discarded;

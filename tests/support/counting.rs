@@ -29,15 +29,25 @@ impl Account {
     }
 }
 
+fn charge(layout: Layout) {
+    ACCOUNT.get().allocations.fetch_add(1, Relaxed);
+    ACCOUNT.get().bytes.fetch_add(layout.size() as isize, Relaxed);
+}
+
 struct Counting;
 
 // SAFETY: every call goes on to the system allocator, unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ACCOUNT.get().allocations.fetch_add(1, Relaxed);
-        ACCOUNT.get().bytes.fetch_add(layout.size() as isize, Relaxed);
+        charge(layout);
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        charge(layout);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc_zeroed(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {

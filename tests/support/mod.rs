@@ -176,6 +176,8 @@ pub fn queues_and_policies() -> impl Iterator<Item = (Queue, WhenFull)> {
         Queue::bounded(100),
         Queue::unbounded(),
         Queue::handoff(),
+        Queue::sharded(3),
+        Queue::sharded(100),
         Queue::priority(3, 50),
         Queue::keyed(50),
     ];

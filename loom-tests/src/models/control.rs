@@ -171,3 +171,18 @@ fn a_task_that_submits_another_never_leaves_all_permits_free() {
         assert!(!permits.are_all_free());
     });
 }
+
+/// Three threads race for two permits. With many CPUs, a lost CAS turns them to fetch-and-add.
+#[test]
+fn racing_submitters_get_exactly_the_free_permits_by_any_way_of_counting() {
+    for (cpus, order) in [(4, Order::Fifo), (1, Order::Sharded)] {
+        with_preemptions(2, move || {
+            let permits = Arc::new(PermitCounter::new(cpus, 1, order));
+            let submit = |permits: Arc<PermitCounter>| move || usize::from(acquire(&permits, 2));
+            let others = [spawn(submit(permits.clone())), spawn(submit(permits.clone()))];
+            let own = submit(permits.clone())();
+            let granted = own + others.into_iter().map(|it| it.join().unwrap()).sum::<usize>();
+            assert_eq!((granted, permits.held_and_completed().0), (2, 2));
+        });
+    }
+}

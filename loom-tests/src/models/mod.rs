@@ -6,6 +6,7 @@ mod harness;
 mod backlog;
 mod control;
 mod dual_ring;
+mod lanes;
 mod ring;
 mod signals;
 mod threads;

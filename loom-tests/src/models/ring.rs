@@ -4,17 +4,15 @@ use std::sync::Arc;
 
 use super::harness::{Log, Probe, exhaustively, spawn, with_preemptions};
 use crate::queue::ring::{NoTask, Ring};
-use crate::task::{Job, Location, Offer, RawTask};
+use crate::task::{Job, Offer, RawTask};
 
 fn ring() -> Arc<Ring> {
     Arc::new(Ring::with_room_for(0))
 }
 
-/// Returns where the task waits, or `None` if the ring is closed.
-fn push(ring: &Ring, job: impl Job) -> Option<Location> {
-    let mut offer = Offer::new(RawTask::new(job));
-    assert_eq!(ring.push(&mut offer, 0), offer.location.is_some());
-    offer.location
+/// Returns false if the ring is closed.
+fn push(ring: &Ring, job: impl Job) -> bool {
+    ring.push(&mut Offer::new(RawTask::new(job)))
 }
 
 fn run_one(ring: &Ring) -> Result<(), NoTask> {
@@ -36,7 +34,7 @@ fn producer<const N: usize>(
     ids: [u32; N],
 ) -> loom::thread::JoinHandle<()> {
     let (ring, log) = (ring.clone(), log.clone());
-    spawn(move || ids.into_iter().for_each(|id| assert!(push(&ring, log.task(id)).is_some())))
+    spawn(move || ids.into_iter().for_each(|id| assert!(push(&ring, log.task(id)))))
 }
 
 #[test]
@@ -55,7 +53,7 @@ fn a_task_sees_its_submitters_writes() {
 fn two_consumers_take_each_task_once() {
     exhaustively(|| {
         let (ring, log) = (ring(), Log::default());
-        (1..=2).for_each(|id| assert!(push(&ring, log.task(id)).is_some()));
+        (1..=2).for_each(|id| assert!(push(&ring, log.task(id))));
         let other = ring.clone();
         let other = spawn(move || run_one(&other));
         assert_eq!((run_one(&ring), other.join().unwrap()), (Ok(()), Ok(())));
@@ -82,7 +80,7 @@ fn a_push_comes_before_a_close_or_is_refused() {
     exhaustively(|| {
         let (ring, probe) = (ring(), Probe::new());
         let (pusher, task) = (ring.clone(), probe.task());
-        let pusher = spawn(move || push(&pusher, task).is_some());
+        let pusher = spawn(move || push(&pusher, task));
         ring.close();
         assert_eq!(drain(&ring), NoTask::Closed);
         assert_eq!(pusher.join().unwrap(), probe.ran());
@@ -154,9 +152,9 @@ fn two_producers_race_to_grow_beside_a_consumer() {
 fn a_close_takes_effect_on_a_ring_that_is_growing() {
     with_preemptions(5, || {
         let (ring, log) = (ring(), Log::default());
-        (1..=2).for_each(|id| assert!(push(&ring, log.task(id)).is_some()));
+        (1..=2).for_each(|id| assert!(push(&ring, log.task(id))));
         let (pusher, task) = (ring.clone(), log.task(3));
-        let pusher = spawn(move || push(&pusher, task).is_some());
+        let pusher = spawn(move || push(&pusher, task));
         ring.close();
         assert_eq!(drain(&ring), NoTask::Closed);
         let expected = if pusher.join().unwrap() { 1..=3 } else { 1..=2 };
@@ -165,35 +163,17 @@ fn a_close_takes_effect_on_a_ring_that_is_growing() {
 }
 
 #[test]
-fn of_two_threads_that_mark_neighbouring_tombstones_one_sees_both() {
-    with_preemptions(4, || {
-        let ring = ring();
-        let [first, second] = [(); 2].map(|()| push(&ring, || ()).unwrap());
-        let mark_and_reap = |ring: &Ring, location| {
-            ring.mark_tombstone(location);
-            while ring.pop_tombstone().is_some() {}
-        };
-        let other = ring.clone();
-        let other = spawn(move || mark_and_reap(&other, first));
-        mark_and_reap(&ring, second);
-        other.join().unwrap();
-        assert_eq!(run_one(&ring), Err(NoTask::Empty));
-    });
-}
-
-#[test]
-fn a_late_mark_spares_the_task_that_reuses_the_slot() {
-    exhaustively(|| {
-        let (ring, log) = (ring(), Log::default());
-        let location = push(&ring, || ()).unwrap();
+fn a_consumer_finds_a_task_as_long_as_pushes_lead_pops() {
+    with_preemptions(3, || {
+        let (ring, log) = (Arc::new(Ring::with_room_for(4)), Log::default());
+        let slow = producer(&ring, &log, [1]);
         push(&ring, || ());
-        let marker = ring.clone();
-        let marker = spawn(move || marker.mark_tombstone(location));
-        drain(&ring);
-        push(&ring, log.task(1));
-        marker.join().unwrap();
-        assert!(ring.pop_tombstone().is_none());
-        drain(&ring);
-        assert_eq!(log.events(), [1]);
+        let (other, task) = (ring.clone(), log.task(2));
+        let other = spawn(move || {
+            push(&other, task);
+            run_one(&other)
+        });
+        assert_eq!((run_one(&ring), other.join().unwrap()), (Ok(()), Ok(())));
+        slow.join().unwrap();
     });
 }

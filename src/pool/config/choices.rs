@@ -31,7 +31,7 @@ impl Queue {
     ///
     /// Threads are spread over 8 to 64 shards, and workers serve the shards in turn. The capacity
     /// is exact, and one submitter can use all of it. A future that moves to another thread is
-    /// another submitter there. `DiscardOldest` drops the oldest task of the submitter's own shard.
+    /// another submitter there. `DiscardOldest` drops the oldest task of the longest shard.
     ///
     /// ```
     /// use ctlpool::{Queue, ThreadPool};

@@ -91,6 +91,11 @@ impl<S> Chain<S> {
         next
     }
 
+    /// The segments from the front on.
+    pub(super) fn undrained(&self) -> impl Iterator<Item = &S> {
+        successors(Some(self.link(End::Front)), |link| link.next.get()).map(|link| &link.segment)
+    }
+
     /// The segment and the position that a sequence number names.
     pub(super) fn find(&self, sequence_number: u64) -> Option<(&S, u64)> {
         let mut links = successors(self.first.get(), |link| link.next.get());

@@ -268,6 +268,10 @@ impl DualRing {
         }
     }
 
+    pub(crate) fn len(&self) -> u64 {
+        self.single_producer.len() + self.shared.len()
+    }
+
     pub(crate) fn refresh(&self, pops: u64) -> u64 {
         self.single_producer.refresh(pops) + self.shared.refresh(pops)
     }

@@ -195,6 +195,11 @@ impl ElasticRing {
         })
     }
 
+    /// Roughly how many entries it has.
+    pub(crate) fn len(&self) -> u64 {
+        self.resident.len() + self.spill.pin().map_or(0, |pinned| pinned.get().ring.len())
+    }
+
     pub(super) fn refresh(&self, pops: u64) -> u64 {
         let spilled = self.spill.pin().map_or(0, |pinned| pinned.get().ring.refresh(pops));
         self.resident.refresh(pops) + spilled

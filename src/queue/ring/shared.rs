@@ -187,6 +187,11 @@ impl Ring {
         self.tail_sequence_number().wrapping_sub(head) as i64
     }
 
+    pub(super) fn len(&self) -> u64 {
+        let len = |segment: &Segment| segment.tail_position().saturating_sub(segment.head());
+        self.chain.undrained().map(len).sum()
+    }
+
     pub(crate) fn refresh(&self, pops: u64) -> u64 {
         self.chain.link(End::Front).segment.refresh(pops)
     }

@@ -171,6 +171,11 @@ impl SingleProducerRing {
         self.first().is_none()
     }
 
+    pub(super) fn len(&self) -> u64 {
+        let len = |segment: &Segment| segment.tail.load(Relaxed).saturating_sub(segment.head());
+        self.chain.undrained().map(len).sum()
+    }
+
     /// Lets the next `pops` prefetch, and returns how many tasks are known to wait.
     pub(super) fn refresh(&self, pops: u64) -> u64 {
         let segment = &self.chain.link(End::Front).segment;

@@ -1,0 +1,140 @@
+//! Every worker is stuck, and requests are cancelled or expire.
+
+use std::thread;
+use std::time::Duration;
+
+use ctlpool::{PoolHandle, Queue, RejectReason, Scheduler, TaskError, ThreadPool, WhenFull};
+
+use crate::common::{BRIEFLY, NEVER, outcome, without_hanging};
+use crate::support::{Gate, Ledger, Log, eventually, sized};
+
+fn queues(capacity: usize) -> [Queue; 4] {
+    let levels = Queue::priority(2, capacity);
+    [Queue::bounded(capacity), Queue::sharded(capacity), levels, Queue::keyed(capacity)]
+}
+
+fn stuck(queue: &Queue, policy: WhenFull) -> (ThreadPool, Gate) {
+    let pool = sized(1, 1, 1).queue(queue.clone()).when_full(policy).build().unwrap();
+    let gate = Gate::holding(&pool, 1);
+    (pool, gate)
+}
+
+/// Queues a task that has expired already. Odd ones have a key and a higher priority.
+fn queue_expired(pool: &PoolHandle, number: usize, task: impl FnOnce() + Send + 'static) {
+    let options = pool.task().expires_in(Duration::ZERO);
+    if number % 2 == 1 { options.priority(1).key(number) } else { options }.execute(task).unwrap();
+}
+
+#[test]
+fn cancelled_tasks_behind_live_ones_take_no_room_and_change_no_order() {
+    for queue in queues(8) {
+        let ((pool, gate), log) = (stuck(&queue, WhenFull::Reject), Log::new());
+        for live in 0..7 {
+            pool.execute(log.task(live)).unwrap();
+            (0..3000).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));
+        }
+        pool.execute(log.task(7)).unwrap();
+        assert_eq!(pool.execute(|| ()).unwrap_err().reason(), RejectReason::Full);
+        gate.open();
+        pool.wait_idle();
+        assert_eq!(log.take(), Vec::from_iter(0..8), "{queue:?}");
+    }
+}
+
+#[test]
+fn timers_that_are_cancelled_in_the_queue_take_no_room() {
+    let (pool, _gate) = stuck(&Queue::bounded(2), WhenFull::Reject);
+    let timers = Scheduler::new(pool.handle());
+    pool.execute(|| ()).unwrap();
+    for _ in 0..50 {
+        let timer = timers.schedule(Duration::ZERO, || ()).unwrap();
+        eventually("the timer is in the pool", || pool.stats().queued == 2);
+        assert!(timer.cancel());
+        eventually("its room is free", || pool.stats().queued == 1);
+    }
+    pool.execute(|| ()).unwrap();
+}
+
+#[test]
+fn a_single_worker_keeps_its_order_while_cancels_compact_the_queue() {
+    let (pool, log) = (sized(1, 1, 64).when_full(WhenFull::Wait).build().unwrap(), Log::new());
+    for live in 0..5000 {
+        pool.execute(log.task(live)).unwrap();
+        (0..20).for_each(|_| _ = pool.submit(|| ()).unwrap().cancel());
+    }
+    pool.wait_idle();
+    assert_eq!(log.take(), Vec::from_iter(0..5000));
+}
+
+#[test]
+fn expired_tasks_make_room_wherever_they_stand() {
+    for queue in queues(20) {
+        let ((pool, gate), log, ledger) =
+            (stuck(&queue, WhenFull::Reject), Log::new(), Ledger::new());
+        for live in 0..19 {
+            // The last permit goes from one expired task to the next.
+            pool.task().expires_in(NEVER).execute(log.task(live)).unwrap();
+            (0..30).for_each(|number| queue_expired(&pool, number, ledger.task()));
+        }
+        pool.execute(log.task(19)).unwrap();
+        assert_eq!(pool.execute(|| ()).unwrap_err().reason(), RejectReason::Full);
+        assert_eq!((pool.stats().expired, pool.stats().queued), (19 * 30, 20), "{queue:?}");
+        ledger.assert_settled(0);
+        gate.open();
+        pool.wait_idle();
+        assert_eq!(log.take(), Vec::from_iter(0..20), "{queue:?}");
+    }
+}
+
+#[test]
+fn a_task_that_a_sweep_has_moved_makes_room_once_it_expires() {
+    for queue in queues(3) {
+        let (pool, _gate) = stuck(&queue, WhenFull::Reject);
+        pool.execute(|| ()).unwrap();
+        let moved = pool.task().expires_in(4 * BRIEFLY).submit(|| ()).unwrap();
+        queue_expired(&pool, 0, || ());
+        pool.execute(|| ()).unwrap();
+        eventually("its room is free", || pool.execute(|| ()).is_ok());
+        assert_eq!((outcome(moved), pool.stats().expired), (Err(TaskError::Expired), 2));
+    }
+}
+
+#[test]
+fn racing_submitters_are_not_refused_while_one_of_them_sweeps() {
+    let (pool, _gate) = stuck(&Queue::bounded(8), WhenFull::Reject);
+    thread::scope(|threads| {
+        for _ in 0..4 {
+            threads.spawn(|| (0..2000).for_each(|_| queue_expired(&pool, 0, || ())));
+        }
+    });
+    assert_eq!(pool.stats().rejected, 0);
+}
+
+#[test]
+fn a_submitter_that_waits_gets_the_room_of_a_task_that_expires() {
+    for (queue, is_async) in queues(2).into_iter().zip([false, true].into_iter().cycle()) {
+        let (pool, _gate) = stuck(&queue, WhenFull::Wait);
+        pool.execute(|| ()).unwrap();
+        let handle = pool.handle();
+        without_hanging(move || {
+            for _ in 0..3 {
+                let options = handle.task().key(0).expires_in(BRIEFLY);
+                match is_async {
+                    true => pollster::block_on(options.execute_async(|| ())).unwrap(),
+                    false => options.execute(|| ()).unwrap(),
+                }
+            }
+        });
+        assert!(pool.stats().expired >= 1, "{queue:?}");
+    }
+}
+
+#[test]
+fn expired_tasks_do_not_pile_up_in_a_queue_that_is_never_full() {
+    for queue in [Queue::unbounded(), Queue::keyed(usize::MAX)] {
+        let (pool, _gate) = stuck(&queue, WhenFull::Reject);
+        pool.execute(|| ()).unwrap();
+        (0..60_000).for_each(|_| queue_expired(&pool, 1, || ()));
+        eventually("most are dropped", || pool.stats().queued < 20_000);
+    }
+}
