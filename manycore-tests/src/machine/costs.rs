@@ -12,19 +12,19 @@ pub(crate) const MS: Time = 1000 * US;
 /// An access that hits the cache, with its share of the plain instructions around it.
 pub(super) const HIT: Time = 400;
 /// A locked instruction or a fence, once it has its line.
-pub(super) const LOCKED: Time = 5 * NS;
+pub(super) const LOCKED: Time = 4400;
 /// How long a core can still use a line that has just come, although another has asked for it.
 pub(super) const GRACE: Time = 3 * NS;
-pub(super) const PAUSE: Time = 16 * NS;
-pub(super) const CLOCK_READ: Time = 25 * NS;
+pub(super) const PAUSE: Time = 22 * NS;
+pub(super) const CLOCK_READ: Time = 21 * NS;
 
 /// A system call that finds nothing to do.
 pub(super) const SYSTEM_CALL: Time = 300 * NS;
 pub(super) const CONTEXT_SWITCH: Time = 1200 * NS;
-/// What it costs a thread to wake another.
-pub(super) const WAKE_CALL: Time = 3 * US;
+/// What it costs a thread to wake another on an idle core, most of it in the hypervisor.
+pub(super) const WAKE_CALL: Time = 8 * US;
 /// How long an idle core takes to start running a thread.
-pub(super) const WAKE_DELAY: Time = 15 * US;
+pub(super) const WAKE_DELAY: Time = 20 * US;
 pub(super) const SPAWN: Time = 15 * US;
 /// Linux ends a timed sleep this much late.
 pub(super) const TIMER_SLACK: Time = 50 * US;

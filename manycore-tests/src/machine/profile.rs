@@ -31,11 +31,14 @@ impl Profile {
         cost.add(Cost { transfers, waited });
     }
 
-    /// The hottest lines, and then all others together, with their costs for each of `tasks`.
+    /// The hottest lines, and then all others together, with their costs for each of `tasks`. To be
+    /// hot, a line must move once in 100 tasks.
     pub(crate) fn report(&self, tasks: u64) -> String {
         let mut lines = Vec::from_iter(self.0.values());
         lines.sort_by_cached_key(|sites| Reverse((total(sites).transfers, total(sites).waited)));
-        let (hottest, others) = lines.split_at(LINES_SHOWN.min(lines.len()));
+        let is_hot = |sites: &&&CostBySite| total(sites).transfers * 100 >= tasks;
+        let (hottest, others) =
+            lines.split_at(lines.iter().take(LINES_SHOWN).filter(is_hot).count());
         let mut rest = CostBySite::new();
         for (&site, &cost) in others.iter().copied().flatten() {
             rest.entry(site).or_default().add(cost);
@@ -69,7 +72,7 @@ fn describe(text: &mut String, title: &str, sites: &CostBySite, tasks: u64) {
     };
     row(total(sites), title);
     let mut sorted = Vec::from_iter(sites);
-    sorted.sort_by_key(|(_, cost)| Reverse(cost.transfers));
+    sorted.sort_by_key(|(_, cost)| Reverse((cost.transfers, cost.waited)));
     for (&(site, kind), &cost) in sorted.into_iter().take(SITES_SHOWN) {
         let file = site.file().rsplit("../").next().unwrap_or_default();
         row(cost, &format!("    {kind:?} at {file}:{}", site.line()));

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use super::costs::{CONTEXT_SWITCH, NS, TIMER_SLACK, Time, WAKE_DELAY, jitter};
+use super::costs::{CONTEXT_SWITCH, NS, TIMER_SLACK, Time, WAKE_CALL, WAKE_DELAY, jitter};
 use super::settings::Settings;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -154,6 +154,7 @@ impl Scheduler {
         let waiters = (0..self.threads.len()).filter(|&id| self.is(id, State::Blocked(futex)));
         let Some(first) = waiters.min_by_key(|&id| self.threads[id].clock) else { return false };
         self.make_runnable(first, self.now());
+        self.spend(if self.is(first, State::Running) { WAKE_CALL } else { CONTEXT_SWITCH });
         true
     }
 

@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use super::access::{Access, Kind};
-use super::costs::{CLOCK_READ, LOCKED, PAUSE, SPAWN, SYSTEM_CALL, Time, US, WAKE_CALL};
+use super::costs::{CLOCK_READ, LOCKED, PAUSE, SPAWN, SYSTEM_CALL, Time, US};
 use super::meters::now;
 use super::state::with;
 use super::threads::{start, suspend};
@@ -69,11 +69,7 @@ pub(crate) fn futex_wait(futex: usize, limit: Option<Time>, must_wait: impl FnOn
 /// Wakes one thread. Returns false if none was waiting.
 pub(crate) fn futex_wake(futex: usize) -> bool {
     enter_kernel(SYSTEM_CALL);
-    let has_woken = with(|machine| machine.scheduler().wake(futex));
-    if has_woken {
-        with(|machine| machine.compute(WAKE_CALL - SYSTEM_CALL));
-    }
-    has_woken
+    with(|machine| machine.scheduler().wake(futex))
 }
 
 fn enter_kernel(cost: Time) {

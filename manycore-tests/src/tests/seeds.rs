@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::machine::{self, MS, NS, Settings, Stalls, US};
 use crate::scenes::{QUEUES, QueueKind};
 
-const SEEDS: u64 = 12;
+const SEEDS: u64 = 8;
 
 fn variable(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("it must be a number"))

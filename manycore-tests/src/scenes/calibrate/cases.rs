@@ -14,7 +14,7 @@ type Case = (&'static str, fn() -> f64);
 
 pub(crate) const CASES: &[Case] = &[
     ("bare hand-over, with a clock read", hand_over),
-    ("fetch-and-add by two threads, 100 ns apart", contended_add),
+    ("fetch-and-add by two threads, 6 pauses apart", contended_add),
     ("flood, 1 to 1", || flood(1, 1, 200_000, || ())),
     ("flood, 1 to 2", || flood(1, 2, 200_000, || ())),
     ("flood, 4 to 4", || flood(4, 4, 100_000, || ())),
