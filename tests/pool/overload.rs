@@ -48,11 +48,24 @@ fn timers_that_are_cancelled_in_the_queue_take_no_room() {
     pool.execute(|| ()).unwrap();
     for _ in 0..50 {
         let timer = timers.schedule(Duration::ZERO, || ()).unwrap();
-        eventually("the timer is in the pool", || pool.stats().queued == 2);
+        // Some are cancelled just as they arrive.
+        eventually("the timer has a permit", || pool.stats().queued == 2);
         assert!(timer.cancel());
         eventually("its room is free", || pool.stats().queued == 1);
     }
     pool.execute(|| ()).unwrap();
+}
+
+#[test]
+fn a_task_that_was_cancelled_on_its_way_takes_no_room() {
+    let [(first, _first_gate), (second, _second_gate)] =
+        [(); 2].map(|()| stuck(&Queue::bounded(2), WhenFull::Reject));
+    second.execute(|| ()).unwrap();
+    let handle = first.submit(|| ()).unwrap();
+    let returned = first.shutdown_now().pop().unwrap();
+    assert!(handle.cancel());
+    second.execute(returned).unwrap();
+    second.execute(|| ()).unwrap();
 }
 
 #[test]

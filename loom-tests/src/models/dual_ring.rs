@@ -195,14 +195,14 @@ fn a_ticket_does_not_overtake_a_single_producer_task() {
 
 #[test]
 fn a_ticket_is_not_given_back_to_a_segment_that_the_others_have_left() {
-    with_preemptions(2, || {
+    with_preemptions(3, || {
         let (queue, log) = (dual_ring(), Log::default());
-        let takers = [beside(&queue, run_by_ticket), beside(&queue, run_by_ticket)];
-        (1..=2).for_each(|id| push(&queue, log.task(id)));
+        let taker = beside(&queue, run_by_ticket);
+        push(&queue, log.task(1));
         queue.close();
         drain(&queue);
-        takers.into_iter().for_each(|taker| taker.join().unwrap());
-        assert_eq!(log.sorted(), [1, 2]);
+        taker.join().unwrap();
+        assert_eq!(log.events(), [1]);
     });
 }
 

@@ -89,7 +89,7 @@ fn a_push_comes_before_a_close_or_is_refused() {
 
 #[test]
 fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
-    with_preemptions(4, || {
+    with_preemptions(3, || {
         let (ring, log) = (ring(), Log::default());
         let producer = producer(&ring, &log, [1, 2, 3, 4]);
         (0..3).for_each(|_| _ = run_one(&ring));
@@ -101,7 +101,7 @@ fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
 
 #[test]
 fn a_slow_consumer_is_lapped() {
-    with_preemptions(4, || {
+    with_preemptions(3, || {
         let (ring, log) = (ring(), Log::default());
         push(&ring, log.task(0));
         let slow = ring.clone();

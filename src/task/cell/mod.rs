@@ -28,7 +28,7 @@ use state::State;
 pub(super) use state::{Interest, Snapshot};
 
 use super::stop::{announce_stop, with_stop_signal};
-use super::{Host, Job, Location, Panic, TaskError, Tombstone};
+use super::{Host, Job, Location, Panic, TaskError, Tombstone, Withdrawal};
 use crate::cpu::prefetch_for_write;
 use crate::sync::UnsafeCell;
 use crate::unwind::{Payload, catch, catch_callback};
@@ -94,6 +94,18 @@ impl Cell {
     unsafe fn with_stage<R>(&self, access: impl FnOnce(&mut dyn AnyStage) -> R) -> R {
         // SAFETY: the caller has the only access.
         self.stage.with_mut(|stage| access(unsafe { &mut *stage }))
+    }
+
+    /// A task that is cancelled on its way to a pool arrives as a tombstone with a permit. This
+    /// frees that permit. Both the arrival and the cancel call it, since either may come last.
+    fn free_dead_permit(&self, Address { host, location, departures }: &Address) {
+        if let Some(location) = location
+            && self.state.load().holds_a_dead_permit(*departures)
+        {
+            host.withdraw(location, Withdrawal::WithoutPermit, &mut |kind| {
+                kind == Tombstone::NoPermit && self.state.count_tombstone(*departures)
+            });
+        }
     }
 }
 
@@ -192,6 +204,7 @@ impl Forwarder {
         if self.cell.state.forward().is_watched() {
             self.cell.waker.wake();
         }
+        self.cell.free_dead_permit(&address);
     }
 }
 
@@ -277,6 +290,13 @@ impl CellRef {
     /// Makes the handle look at its task again. This may call its waker.
     pub(super) fn wake_handle(&self) {
         self.0.waker.wake();
+    }
+
+    /// For a cancel that has found its task `Elsewhere`, which may be in a pool by now.
+    pub(super) fn free_dead_permit(&self) {
+        if self.state().was_forwarded() {
+            self.0.forwards.latest().inspect(|address| self.0.free_dead_permit(address));
+        }
     }
 
     /// Wins the job, if it still waits at `address`.

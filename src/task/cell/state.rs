@@ -1,9 +1,10 @@
 //! The state word of a submitted task. Its flags are only ever set, and its counts only rise.
 //!
 //! ```text
-//! | forwards: 28 | departures: 29 | tombstone: 1 | flags: 6 |
+//! | forwards: 28 | departures: 28 | flags: 8 |
 //! ```
 
+use std::convert::identity;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sync::AtomicU64;
@@ -20,10 +21,12 @@ const CANCELLED: u64 = 1 << 3;
 const DETACHED: u64 = 1 << 4;
 /// The handle may have left a waker.
 const WATCHED: u64 = 1 << 5;
-/// The kind of tombstone that the queue entry is, if the task was claimed through its handle.
-const TOMBSTONE: u64 = 1 << 6;
+/// The task was claimed through its handle, and its tombstone is of the kind `NoPermit`.
+const COUNTED: u64 = 1 << 6;
+/// The promise has left the queue for good, so the kind of its tombstone can no longer change.
+const POPPED: u64 = 1 << 7;
 /// Counts the times that the task has left a pool, or a scheduler, without running.
-const DEPARTURE: u64 = 1 << 7;
+const DEPARTURE: u64 = 1 << 8;
 /// Counts the times that a pool has accepted it, after the call that made its handle.
 const FORWARD: u64 = 1 << 36;
 
@@ -98,8 +101,13 @@ impl Snapshot {
 
     /// `None` while the job is unclaimed.
     pub(super) fn tombstone(self) -> Option<Tombstone> {
-        let kinds = [Tombstone::Uncounted, Tombstone::NoPermit];
-        self.is_claimed().then(|| kinds[(self.0 % DEPARTURE / TOMBSTONE) as usize])
+        let kind = if self.has(COUNTED) { Tombstone::NoPermit } else { Tombstone::Uncounted };
+        self.is_claimed().then_some(kind)
+    }
+
+    /// Whether it is a tombstone that holds a permit where it came to after that many `departures`.
+    pub(super) fn holds_a_dead_permit(self, departures: u32) -> bool {
+        self.is_claimed() && !self.has(COUNTED | POPPED) && self.departures() == departures
     }
 
     pub(super) fn interest(self) -> Interest {
@@ -112,8 +120,8 @@ impl Snapshot {
 
     /// A pool that the task has left since has not counted `tombstone`, so that kind is not kept.
     fn claimed_leaving(self, departures: u32, tombstone: Tombstone) -> u64 {
-        let kind = if self.is_waiting_after(departures) { tombstone } else { Tombstone::Uncounted };
-        self.0 | CLAIMED | (kind as u64 * TOMBSTONE)
+        let is_counted = self.is_waiting_after(departures) && tombstone == Tombstone::NoPermit;
+        self.0 | CLAIMED | if is_counted { COUNTED } else { 0 }
     }
 }
 
@@ -136,12 +144,13 @@ impl State {
     }
 
     pub(super) fn claim(&self) -> Snapshot {
-        Snapshot(self.0.fetch_or(CLAIMED, Relaxed))
+        Snapshot(self.0.fetch_or(CLAIMED | POPPED, Relaxed))
     }
 
     pub(super) fn claim_to_drop(&self) -> Snapshot {
-        let claim = |state| (state & CLAIMED == 0).then_some(state | CLAIMED | SETTLED);
-        Snapshot(self.0.fetch_update(Relaxed, Relaxed, claim).unwrap_or_else(|lost| lost))
+        let claim =
+            |state| Some(state | POPPED | if state & CLAIMED == 0 { CLAIMED | SETTLED } else { 0 });
+        Snapshot(self.0.fetch_update(Relaxed, Relaxed, claim).unwrap_or_else(identity))
     }
 
     pub(super) fn claim_if_waiting(&self, departures: u32, tombstone: Tombstone) -> bool {
@@ -162,11 +171,20 @@ impl State {
         self.0.fetch_update(Relaxed, Relaxed, cancel).ok().map(Snapshot)
     }
 
-    /// A task that `will_be_dropped` can no longer be cancelled. A claimed one is left as it is.
+    /// A task that `will_be_dropped` can no longer be cancelled. A tombstone never leaves.
     pub(super) fn leave_pool(&self, will_be_dropped: bool) -> Snapshot {
         let settled = if will_be_dropped { SETTLED } else { 0 };
-        let leave = |state| (state & CLAIMED == 0).then_some((state + DEPARTURE) | settled);
-        Snapshot(self.0.fetch_update(Relaxed, Relaxed, leave).unwrap_or_else(|claimed| claimed))
+        let leave = |state| {
+            Some(if state & CLAIMED == 0 { (state + DEPARTURE) | settled } else { state | POPPED })
+        };
+        Snapshot(self.0.fetch_update(Relaxed, Relaxed, leave).unwrap_or_else(identity))
+    }
+
+    /// Turns a tombstone that `holds_a_dead_permit` into one that does not.
+    pub(super) fn count_tombstone(&self, departures: u32) -> bool {
+        let count =
+            |state| Snapshot(state).holds_a_dead_permit(departures).then_some(state | COUNTED);
+        self.0.fetch_update(Relaxed, Relaxed, count).is_ok()
     }
 
     pub(super) fn forward(&self) -> Snapshot {

@@ -98,6 +98,9 @@ impl<'a> TaskRef<'a> {
             }
             None => _ = cancel(Tombstone::Uncounted),
         }
+        if matches!(found, Some(Cancelled::Elsewhere(_))) {
+            self.cell.free_dead_permit();
+        }
         // The job is dropped last, since its destructor may wait for room, or for an idle pool.
         if let Some(Cancelled::AtAddress(claim) | Cancelled::Elsewhere(claim)) = &mut found {
             dispose(claim, reporter);
