@@ -118,8 +118,11 @@ fn termination_waits_for_a_waker_on_the_alarm_thread_but_keeps_its_limit() {
     let (own, wait, log) = (pool.handle(), stuck.task(), Log::new());
     let note = log.hook();
     let waker = waker_of(move || {
-        note((thread::current().name().map(String::from), own.wait_terminated(NEVER)));
-        wait();
+        // A poll that sees the expiry may call the waker too.
+        if thread::current().name().is_some_and(|name| name.ends_with("-alarms")) {
+            note(own.wait_terminated(NEVER));
+            wait();
+        }
     });
     let _task = awaited(|| pool.task().expires_in(SHORT).submit(|| ()).unwrap(), &waker);
     stuck.await_arrivals(1);
@@ -133,8 +136,7 @@ fn termination_waits_for_a_waker_on_the_alarm_thread_but_keeps_its_limit() {
     assert!(!pool.wait_terminated(BRIEFLY));
     stuck.open();
     assert!(pool.wait_terminated(TIMEOUT));
-    let (name, had_terminated) = log.take().remove(0);
-    assert!(name.unwrap().ends_with("-alarms") && !had_terminated);
+    assert_eq!(log.take(), [false], "the waker must not wait for its own pool");
 }
 
 #[test]

@@ -22,10 +22,11 @@ const TAKEN: &str = "the task's outcome has already been taken from this handle"
 /// runtime.
 ///
 /// A poll never runs the task. If a worker awaits a task of its own pool that no worker takes, a
-/// temporary thread stands in for the worker, and runs it. A task that expires in the queue
-/// resolves its handle at that time, even if every worker is stuck. For an awaited handle that takes
-/// one more thread for each pool; if the OS refuses it, the handle resolves when it is next polled,
-/// or a worker reaches the task.
+/// temporary thread stands in for the worker, and runs it.
+///
+/// A task that expires in the queue resolves its handle at that time, even if every worker is
+/// stuck. For an awaited handle that takes one more thread for each pool; if the OS refuses it, the
+/// handle resolves when it is next polled, or a worker reaches the task.
 ///
 /// Dropping the handle lets the task run on. If it then panics, the pool's `on_panic` hook is told.
 ///
