@@ -175,8 +175,8 @@ fn a_task_that_submits_another_never_leaves_all_permits_free() {
 /// Three threads race for two permits. With many CPUs, a lost CAS turns them to fetch-and-add.
 #[test]
 fn racing_submitters_get_exactly_the_free_permits_by_any_way_of_counting() {
-    for (cpus, order) in [(4, Order::Fifo), (1, Order::Sharded)] {
-        with_preemptions(2, move || {
+    for (cpus, order, preemptions) in [(4, Order::Fifo, 3), (1, Order::Sharded, 1)] {
+        with_preemptions(preemptions, move || {
             let permits = Arc::new(PermitCounter::new(cpus, 1, order));
             let submit = |permits: Arc<PermitCounter>| move || usize::from(acquire(&permits, 2));
             let others = [spawn(submit(permits.clone())), spawn(submit(permits.clone()))];
@@ -185,4 +185,14 @@ fn racing_submitters_get_exactly_the_free_permits_by_any_way_of_counting() {
             assert_eq!((granted, permits.held_and_completed().0), (2, 2));
         });
     }
+}
+
+#[test]
+fn of_two_shards_exactly_one_gets_the_last_permit() {
+    with_preemptions(3, || {
+        let permits = Arc::new(PermitCounter::new(1, 1, Order::Sharded));
+        let other = permits.clone();
+        let other = spawn(move || acquire(&other, 1));
+        assert_ne!(acquire(&permits, 1), other.join().unwrap());
+    });
 }
