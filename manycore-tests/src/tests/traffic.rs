@@ -13,7 +13,6 @@ use crate::sync::thread;
 use crate::task::{TaskError, TaskHandle};
 
 const THREADS: usize = 64;
-const TASKS: usize = 6000;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Calls {
@@ -61,6 +60,7 @@ impl Traffic {
         // Only with one worker does the order show exactly.
         let workers = pick(random, &[1, 16, 32, 48, 60]);
         let submitters = THREADS - workers;
+        let half = if self.ending == Ending::AfterAll { 3000 } else { 300 } / submitters;
         let idle = pick(random, &[Idle::Adaptive, Idle::Adaptive, Idle::Park]);
         let builder = Builder::fixed(workers).queue(self.queue.clone()).idle(idle).prestart(true);
         let pool = builder.when_full(self.policy.clone()).build().unwrap();
@@ -75,11 +75,11 @@ impl Traffic {
             let (random, handles) = (Rng::with_seed(seed ^ index as u64), Vec::new());
             let mut submitter =
                 Submitter { index, traffic, pool, ledger, random, longest_task, handles };
-            (0..TASKS / submitters / 2).for_each(|_| submitter.send());
+            (0..half).for_each(|_| submitter.send());
             if index == 0 {
                 half_way.open();
             }
-            (0..TASKS / submitters / 2).for_each(|_| submitter.send());
+            (0..half).for_each(|_| submitter.send());
             submitter.check_handles();
         });
         let returned = closer.join().unwrap();
@@ -184,8 +184,11 @@ fn any_policy(random: &mut Rng) -> WhenFull {
 /// Runs traffic of this kind on queues of any capacity, under any policy.
 fn vary(calls: Calls, ending: Ending) {
     for_each_seed(move |(_, queue), random| {
-        let traffic = Traffic::new(queue(any_capacity(random)), any_policy(random));
-        Traffic { calls, ending, ..traffic }.run(random);
+        // A pool can race with its shutdown only once, so those runs are short and many.
+        for _ in 0..if ending == Ending::AfterAll { 1 } else { 8 } {
+            let traffic = Traffic::new(queue(any_capacity(random)), any_policy(random));
+            Traffic { calls, ending, ..traffic }.run(random);
+        }
     });
 }
 
