@@ -235,6 +235,18 @@ fn the_alarm_of_an_awaited_handle_goes_when_that_resolves_or_is_dropped() {
 }
 
 #[test]
+fn the_memory_of_a_crowd_of_waiting_futures_goes_back() {
+    let account = open_account!();
+    let (pool, _gate) = held_worker(0, WhenFull::Reject);
+    let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+    let (bytes, ()) = account.bytes_kept_by(|| {
+        let mut crowd = Vec::from_iter((0..200_000).map(|_| Box::pin(pool.execute_async(|| ()))));
+        assert!(crowd.iter_mut().all(|future| future.as_mut().poll(&mut cx).is_pending()));
+    });
+    assert!(bytes < 64 << 10, "{bytes} bytes stay");
+}
+
+#[test]
 fn cancelling_keeps_memory_flat() {
     let account = open_account!();
     let (pool, _gate) = held_worker(4, WhenFull::Reject);

@@ -102,7 +102,11 @@ fn a_pools_counters_gauges_limits_and_histograms_are_scraped() {
     ];
     assert_metrics(name, &limits);
     assert_metrics(name, &[("threads", 1.0), ("active_threads", 1.0), ("queued_tasks", 3.0)]);
-    assert_metrics(name, &[("waiting_submitters", 0.0)]);
+    let mut waiter = Box::pin(pool.execute_async(|| ()));
+    let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(waiter.as_mut().poll(&mut cx).is_pending());
+    assert_metrics(name, &[("waiting_submitters", 1.0)]);
+    drop(waiter);
 
     gate.open();
     pool.reconfigure(|config| config.queue = Queue::unbounded()).unwrap();

@@ -145,6 +145,33 @@ fn a_producer_that_waits_for_room_or_discards_the_oldest() {
 }
 
 #[test]
+fn a_thread_that_waits_for_room_ahead_of_others() {
+    let is_frozen_at = |step: &usize| {
+        let builder = Builder::fixed(WORKERS).queue(Queue::handoff()).idle(Idle::Park);
+        let pool = builder.prestart(true).build().unwrap();
+        let (trap, gate, pending) = (Trap::before_step(*step), Gate::new(), Arc::new(()));
+        let scene = Scene { pool, permits: WORKERS, trap, gate, pending };
+        scene.hold_workers(WORKERS);
+        scene.victim(|pool| pool.execute(|| ()).unwrap());
+        let frozen = scene.trap.has_sprung();
+        assert!(!scene.pool.wait_idle_timeout(Duration::from_millis(2)));
+        let others = [(); 3].map(|()| {
+            let pool = scene.pool.handle();
+            thread::spawn(move || (0..10).for_each(|_| pool.execute(|| ()).unwrap()))
+        });
+        scene.gate.open();
+        eventually("the others get in", || others.iter().all(|other| other.is_finished()));
+        if frozen {
+            scene.trap.thaw();
+        }
+        eventually("the victim finishes", || Arc::strong_count(&scene.pending) == 1);
+        frozen
+    };
+    let steps = (1..).take_while(is_frozen_at).count();
+    assert!(steps >= 10, "the trap sprang only {steps} times");
+}
+
+#[test]
 fn a_thread_in_cancel() {
     at_every_step(Builder::new(), 4, |scene| {
         scene.hold_workers(WORKERS);

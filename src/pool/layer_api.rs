@@ -7,7 +7,7 @@
 use std::io;
 use std::time::Duration;
 
-use super::admission::Grant;
+use super::admission::{Grant, Ticket};
 use super::rejected::{RejectReason, Rejected, SubmitError};
 use super::shared::{Pool, PoolHandle};
 use super::submit::{
@@ -85,13 +85,18 @@ impl<'pool> LayerApi<'pool> {
     }
 
     /// Reserves a permit, and keeps its turn for as long as that `is_wanted`. It asks at least once
-    /// in each period of `recheck`.
+    /// in each period of `recheck`, and passes the ticket for `revoke_turn` once it has one.
     pub(crate) fn reserve_while(
         self,
         recheck: Duration,
-        is_wanted: impl Fn() -> bool,
+        is_wanted: impl Fn(Option<Ticket>) -> bool,
     ) -> Result<Reservation<'pool>, RejectReason> {
         self.reserve_or(|pool| wait_for_room_while(pool, recheck, is_wanted))
+    }
+
+    /// Makes a `reserve_while` answer `Full`, and keep no permit from others from now on.
+    pub(crate) fn revoke_turn(self, ticket: Ticket) {
+        self.pool().admission.revoke_turn(ticket);
     }
 
     fn reserve_or(

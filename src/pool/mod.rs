@@ -48,6 +48,7 @@ mod submit;
 mod control;
 mod layer_api;
 
+pub(crate) use admission::Ticket as WaitTicket;
 #[cfg(feature = "overflow")]
 pub(crate) use config::require;
 pub use config::{BuildError, Config, CustomPolicy, Growth, Idle, NewThread, Queue, WhenFull};

@@ -49,7 +49,7 @@ impl Timers {
         // wake for it anyway, the worker that sets that timer need not wake it.
         let mut expected = Moment::NEVER;
         let mut wake_time = LONGEST_WAKE / 4;
-        let has_due_timer = || self.state().heap.first_due().is_some_and(Moment::has_come);
+        let has_due_timer = |turn| self.state().keeps_turn(turn);
         loop {
             match self.next_step(&mut expected) {
                 // The timer stays in the heap meanwhile, within reach of a cancel or a shutdown.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::heap::{Heap, TimerId};
-use crate::pool::PoolHandle;
+use crate::pool::{PoolHandle, WaitTicket};
 use crate::sync::thread::JoinHandle;
 use crate::sync::{AtomicU32, Counter, Mutex, MutexGuard, lock};
 use crate::task::{
@@ -44,6 +44,20 @@ pub(super) struct TimerState {
     /// When the timer thread will look at the heap without being woken.
     pub(super) next_look: Moment,
     pub(super) thread_started: bool,
+    /// The timer thread's latest turn among those who wait for room.
+    turn: Option<WaitTicket>,
+}
+
+impl TimerState {
+    /// Notes the timer thread's turn, and returns whether a timer is due and needs it.
+    pub(super) fn keeps_turn(&mut self, turn: Option<WaitTicket>) -> bool {
+        self.turn = turn;
+        self.has_due_timer()
+    }
+
+    fn has_due_timer(&self) -> bool {
+        self.heap.first_due().is_some_and(Moment::has_come)
+    }
 }
 
 pub(super) struct Timers {
@@ -74,6 +88,7 @@ impl Timers {
             shut_down: false,
             next_look: Moment::NEVER,
             thread_started: false,
+            turn: None,
         };
         Self {
             pool,
@@ -141,8 +156,19 @@ impl Timers {
         let mut state = self.state();
         let timer = state.heap.remove(id);
         state.pending -= usize::from(matches!(timer, Some(Timer::Once(_))));
+        self.revoke_needless_turn(&mut state);
         // After a shutdown, this may have been the last timer that the thread was waiting for.
         if state.shut_down { self.alert(state) } else { drop(state) }
+    }
+
+    /// A timer that has gone must not keep a permit from the pool's other submitters.
+    fn revoke_needless_turn(&self, state: &mut TimerState) {
+        if let Some(turn) = state.turn
+            && !state.has_due_timer()
+        {
+            state.turn = None;
+            self.pool.layer_api().revoke_turn(turn);
+        }
     }
 
     fn alert(&self, state: MutexGuard<'_, TimerState>) {
@@ -165,6 +191,7 @@ impl Timers {
             .heap
             .extract(|due, timer| matches!(timer, Timer::Periodic(_)) || Some(due) > keep_until);
         state.pending -= timers.iter().filter(|timer| matches!(timer, Timer::Once(_))).count();
+        self.revoke_needless_turn(&mut state);
         self.alert(state);
         if never_started {
             self.end();

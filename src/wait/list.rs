@@ -136,6 +136,20 @@ impl WaitList {
             .any(|(_, rank)| rank != UNRANKED && test(rank))
     }
 
+    /// Takes `rank` away from its holder, if it has one, and wakes that.
+    pub(crate) fn revoke_rank(&self, rank: u64) {
+        for block in self.blocks(&self.later_holders) {
+            for (index, _) in block.ranks_of(block.claimed.load(Relaxed)).filter(|it| it.1 == rank)
+            {
+                if block.ranks[index].compare_exchange(rank, UNRANKED, Relaxed, Relaxed).is_ok() {
+                    // Pairs with the fence in `WaiterSlot::announce`.
+                    fence_after_rmw();
+                    block.wake_lowest(1 << index);
+                }
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn has_sleepers(&self) -> bool {
         self.first.asleep.load(Relaxed) != 0
@@ -253,6 +267,10 @@ pub(crate) struct WaiterSlot<'list> {
 impl WaiterSlot<'_> {
     pub(crate) fn index(&self) -> usize {
         self.index
+    }
+
+    pub(crate) fn has_rank(&self) -> bool {
+        self.rank().load(Relaxed) != UNRANKED
     }
 
     /// Sleeps until woken or until the deadline, unless `ready` returns true first. Returns true if

@@ -96,6 +96,23 @@ fn a_submitter_that_retries_without_a_pause_never_overtakes_a_starving_thread() 
 }
 
 #[test]
+fn a_timer_that_is_cancelled_while_it_starves_keeps_no_permit() {
+    let pool = sized(1, 1, 0).build().unwrap();
+    let timers = Scheduler::new(pool.handle());
+    for _ in 0..20 {
+        let gate = Gate::holding(&pool, 1);
+        let timer = timers.schedule(Duration::ZERO, || ()).unwrap();
+        await_waiting(&pool, 1);
+        let_starve(&pool);
+        assert!(timer.cancel());
+        gate.open();
+        pool.wait_idle();
+        assert_room(&pool, 1);
+        await_waiting(&pool, 0);
+    }
+}
+
+#[test]
 fn a_future_on_a_slow_executor_is_not_overtaken_for_ever() {
     let (pool, mut gate) = held_worker(0, WhenFull::Reject);
     let mut future = neglect(pool.execute_async(|| ()));

@@ -14,6 +14,7 @@ mod waiting;
 // The whole pool, through its public API.
 mod admission;
 mod extras;
+mod fairness;
 mod handles;
 mod idle;
 mod nesting;

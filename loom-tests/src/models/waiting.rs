@@ -2,6 +2,7 @@
 //! waiter adds a block.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Wake};
 use std::time::Duration;
@@ -65,6 +66,42 @@ fn a_poll_that_is_ready_leaves_no_waker_behind() {
         });
         other.join().unwrap();
         assert!(poll.is_pending() || Arc::strong_count(&waker) == 1);
+    });
+}
+
+#[test]
+fn a_future_beside_a_waker_neither_wakes_itself_nor_misses_the_next_wake() {
+    struct Wakes(AtomicUsize);
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+    with_preemptions(3, || {
+        let shared = Arc::new((WakerCell::new(), AtomicU32::new(0)));
+        let (stale, real) = (shared.clone(), shared.clone());
+        let stale = spawn(move || stale.0.wake());
+        let real = spawn(move || {
+            real.1.store(1, Relaxed);
+            real.0.wake();
+        });
+        let wakes = Arc::new(Wakes(AtomicUsize::new(0)));
+        let poll = shared.0.poll_until(&Context::from_waker(&wakes.clone().into()), || {
+            shared.1.load(Relaxed) == 1
+        });
+        [stale, real].into_iter().for_each(|waker| waker.join().unwrap());
+        assert!(poll.is_ready() || wakes.0.load(Relaxed) == 1);
+    });
+    exhaustively(|| {
+        let (cell, wakes) = (Arc::new(WakerCell::new()), Arc::new(Wakes(AtomicUsize::new(0))));
+        let stale = cell.clone();
+        let stale = spawn(move || stale.wake());
+        let waker = wakes.clone().into();
+        for _ in 0..2 {
+            assert!(cell.poll_until(&Context::from_waker(&waker), || false).is_pending());
+        }
+        stale.join().unwrap();
+        assert!(wakes.0.load(Relaxed) <= 1, "more wake-ups than calls of `wake`");
     });
 }
 
@@ -143,6 +180,17 @@ fn two_wakers_wake_two_sleepers() {
         spawn(move || other.wake_in_turn());
         list.wake_lowest();
         assert!(sleepers.into_iter().all(|sleeper| sleeper.join().unwrap()));
+    });
+}
+
+#[test]
+fn a_holder_whose_rank_is_revoked_does_not_sleep_on() {
+    exhaustively(|| {
+        let list = Arc::new(WaitList::new());
+        let (slot, other) = (list.claim_ranked_slot(7), list.clone());
+        spawn(move || other.revoke_rank(7));
+        slot.sleep(Deadline::Never, || !slot.has_rank());
+        assert!(!list.has_rank(|_| true));
     });
 }
 

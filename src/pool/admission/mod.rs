@@ -34,4 +34,5 @@ mod waiters;
 
 pub(super) use counter::ProducerToken;
 pub(super) use permits::{Admission, Grant, Permit, PoolView};
+pub(crate) use ticket::Ticket;
 pub(super) use turn::{WaitLimits, await_permit, block_for_permit};

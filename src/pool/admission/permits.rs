@@ -7,8 +7,9 @@ use std::time::Duration;
 use super::counter::{PermitCounter, ProducerToken};
 use super::headroom::Headroom;
 use super::idle::{IdleTicket, IdleWaiters};
+use super::ticket::Ticket;
 use super::waiters::Waiters;
-use crate::pool::rejected::RejectReason::{self, Full, ShutDown};
+use crate::pool::RejectReason::{self, Full, ShutDown};
 use crate::sync::{Setting, fence, thread};
 use crate::wait::{Deadline, Spinner};
 
@@ -208,7 +209,7 @@ impl Admission {
     /// Tells a submitter that the queue has run dry, and that no other is keeping it filled.
     pub(crate) fn signal_drained(&self) {
         self.headroom.reset();
-        self.waiters.signal_drained();
+        self.waiters.signal_drained(self.spare_cpus().max(1));
     }
 
     /// For a worker that may have finished the last task.
@@ -244,6 +245,11 @@ impl Admission {
     /// Wakes the threads that wait for a permit. Unlike to wake futures, that runs no user code.
     pub(crate) fn wake_blocked_submitters(&self) {
         self.waiters.wake_threads();
+    }
+
+    /// For a thread that no longer wants a permit, so that it keeps none from others meanwhile.
+    pub(crate) fn revoke_turn(&self, ticket: Ticket) {
+        self.waiters.revoke(ticket);
     }
 
     /// Makes the workers of other pools that wait for a permit ask whether they must overcommit.

@@ -10,7 +10,7 @@ use crate::sync::{Counter, epoch, scaled};
 const PATIENCE: Duration = Duration::from_micros(scaled(1000, 0) as u64);
 
 /// A waiter's time of arrival in nanoseconds, raised if need be to make it unique.
-pub(super) type Ticket = u64;
+pub(crate) type Ticket = u64;
 
 fn now() -> u64 {
     epoch().elapsed().as_nanos() as u64

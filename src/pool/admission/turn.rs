@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::permits::{Admission, Grant, Permit, PoolView};
 use super::ticket::{Ticket, patience_left};
 use super::wait_queue::GRACE;
-use super::waiters::Arrival;
-use crate::pool::rejected::RejectReason::{self, Full};
+use super::waiters::Counted;
+use crate::pool::RejectReason::{self, Full};
 use crate::sync::fence;
-use crate::wait::{Deadline, Moment};
+use crate::wait::{Deadline, Moment, Stopwatch};
 
 /// From this capacity on, a queue keeps its workers busy while a submitter is away for a moment.
 const DEEP_QUEUE: usize = 64;
@@ -26,7 +26,8 @@ pub(crate) struct WaitLimits<'a> {
     pub(crate) deadline: Deadline,
     /// The longest that the thread sleeps before it asks the two questions again.
     pub(crate) recheck: Duration,
-    pub(crate) is_wanted: &'a dyn Fn() -> bool,
+    /// It is told the ticket, once there is one, with which the turn can be revoked.
+    pub(crate) is_wanted: &'a dyn Fn(Option<Ticket>) -> bool,
     /// Whoever makes this true should call `prompt_workers_of_other_pools`.
     pub(crate) must_overcommit: &'a dyn Fn() -> bool,
 }
@@ -38,42 +39,55 @@ pub(crate) fn block_for_permit<'pool>(
     limits: &WaitLimits<'_>,
 ) -> Answer<'pool> {
     let WaitLimits { deadline, recheck, is_wanted, must_overcommit } = *limits;
-    let attempt = |acquire: &mut dyn FnMut() -> Answer<'pool>| match is_wanted().then(acquire) {
-        Some(Err(Full)) if must_overcommit() => Some(admission.overcommit(pool)),
-        Some(Err(Full)) if !deadline.has_passed() => None,
-        answer => Some(answer.unwrap_or(Err(Full))),
+    let settle = |answer| match answer {
+        Err(Full) if must_overcommit() => Some(admission.overcommit(pool)),
+        Err(Full) if !deadline.has_passed() => None,
+        answer => Some(answer),
     };
+    // There the workers run out of tasks after each one, so there is nothing to drain.
+    let is_hand_off = admission.capacity() == 0;
 
+    let waiters = admission.waiters();
+    let _blocked = waiters.note_blocked();
     if !deadline.has_passed() {
-        pool.spinner().pause(HEAD_START);
+        let spinner = pool.spinner();
+        let is_over = || spinner.cpu_is_contended() || is_hand_off && has_room(admission);
+        spinner.until(&mut Stopwatch::start(), HEAD_START, is_over);
     }
     // To stay awake for a few permits at a time would cost the workers a CPU. So a deep queue gets
     // the time to drain.
     let is_nearly_full =
         || admission.holds_more_than(admission.limit().saturating_sub(DEEP_QUEUE / 2));
     let lets_drain = admission.capacity() >= DEEP_QUEUE && is_nearly_full();
-    if !lets_drain && let Some(answer) = attempt(&mut || admission.try_acquire(pool)) {
+    if !is_wanted(None) {
+        return Err(Full);
+    }
+    if !lets_drain && let Some(answer) = settle(admission.try_acquire(pool)) {
         return answer;
     }
 
-    let waiters = admission.waiters();
     let mut turn = Turn::new(admission, pool);
-    let ticket = turn.ticket();
+    let ticket = turn.ticket;
     let slot = waiters.add_thread(ticket);
     let within = |length| deadline.min(Deadline::after(length));
-    if lets_drain {
+    let is_wanted = || is_wanted(Some(ticket)) && slot.has_rank();
+    if lets_drain && is_wanted() {
         let can_go_on = || pool.is_shut_down() || !is_nearly_full() || must_overcommit();
         let drain = |length| waiters.sleep_until_drained(ticket, within(length), can_go_on);
-        if slot.index() >= admission.spare_cpus() || !drain(EARLY_LOOK) {
+        if slot.index() + 1 >= admission.spare_cpus() || !drain(EARLY_LOOK) {
             drain(patience_left(ticket));
         }
     }
     let answer = loop {
-        if let Some(answer) = attempt(&mut || turn.try_acquire()) {
+        if !is_wanted() {
+            break Err(Full);
+        }
+        if let Some(answer) = settle(turn.try_acquire()) {
             break answer;
         }
-        let can_go_on = || turn.may_have_room() || must_overcommit();
-        match patience_left(ticket) {
+        let can_go_on = || turn.may_have_room() || must_overcommit() || !slot.has_rank();
+        let patience = if is_hand_off { Duration::ZERO } else { patience_left(ticket) };
+        match patience {
             Duration::ZERO => slot.sleep(within(recheck), can_go_on),
             patience => waiters.sleep_until_drained(ticket, within(patience), can_go_on),
         };
@@ -106,7 +120,7 @@ pub(crate) async fn await_permit<'pool, P: PoolView>(
     // Dropped last, when the future has left the queue.
     let _pass_on = PassOn(admission);
     let (futures, mut turn) = (admission.waiters().futures(), Turn::new(admission, pool));
-    let mut place = futures.place(turn.ticket());
+    let mut place = futures.place(turn.ticket);
     loop {
         place.reach_front(|| pool.is_shut_down(), || set_alarm(admission, pool)).await;
         if let Some(answer) = unless_full(turn.try_acquire()) {
@@ -136,7 +150,11 @@ fn set_alarm<P: PoolView>(admission: &Admission, pool: &P) {
 fn has_room_to_pass_on(admission: &Admission) -> bool {
     // Pairs with the fence of a waiter that goes to sleep.
     fence(SeqCst);
-    admission.has_waiters() && !admission.holds_more_than(admission.limit() - 1)
+    admission.has_waiters() && has_room(admission)
+}
+
+fn has_room(admission: &Admission) -> bool {
+    !admission.holds_more_than(admission.limit() - 1)
 }
 
 struct PassOn<'pool>(&'pool Admission);
@@ -153,27 +171,25 @@ impl Drop for PassOn<'_> {
 struct Turn<'pool, 'view, P> {
     admission: &'pool Admission,
     pool: &'view P,
-    arrival: Arrival<'pool>,
+    ticket: Ticket,
+    _counted: Counted<'pool>,
     /// A ticket from when it first found no room while starving.
     starving_since: Option<Ticket>,
 }
 
 impl<'pool, 'view, P: PoolView> Turn<'pool, 'view, P> {
     fn new(admission: &'pool Admission, pool: &'view P) -> Self {
-        Self { admission, pool, arrival: admission.waiters().arrive(), starving_since: None }
-    }
-
-    fn ticket(&self) -> Ticket {
-        self.arrival.ticket()
+        let (ticket, _counted) = admission.waiters().arrive();
+        Self { admission, pool, ticket, _counted, starving_since: None }
     }
 
     fn is_starving(&self) -> bool {
-        patience_left(self.ticket()).is_zero()
+        patience_left(self.ticket).is_zero()
     }
 
     /// The most permits that may be held once this waiter has one.
     fn ceiling(&self) -> usize {
-        let is_behind = self.admission.waiters().is_any_starving_before(self.ticket());
+        let is_behind = self.admission.waiters().is_any_starving_before(self.ticket);
         self.admission.limit() - usize::from(is_behind)
     }
 

@@ -22,31 +22,31 @@ pub(super) struct Waiters {
     /// How many there are. Every submit reads this, and no worker does.
     count: CachePadded<Counter>,
     tickets: CachePadded<Tickets>,
+    /// How many threads wait, including those that only pause and have no ticket yet.
+    blocked: CachePadded<Counter>,
     /// Every waiting thread has a slot here, ranked by its ticket. It sleeps here once it starves.
     threads: WaitList,
-    /// Where it sleeps until then. Only a worker that has run out of tasks wakes it, which spares
-    /// the workers a system call for each task.
+    /// Where it sleeps until then, if the pool has a queue. Only a worker that has run out of tasks
+    /// wakes it, which spares the workers a system call for each task.
     draining: WaitList,
     futures: WaitQueue,
     /// Those of the futures that are polled by workers of other pools.
     on_workers: WaitList,
 }
 
-/// Counts as one waiter until it is dropped.
-pub(super) struct Arrival<'pool> {
-    count: &'pool Counter,
-    ticket: Ticket,
-}
+/// Adds one to a count until it is dropped.
+pub(super) struct Counted<'pool>(&'pool Counter);
 
-impl Arrival<'_> {
-    pub(super) fn ticket(&self) -> Ticket {
-        self.ticket
+impl<'pool> Counted<'pool> {
+    fn new(count: &'pool Counter) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
     }
 }
 
-impl Drop for Arrival<'_> {
+impl Drop for Counted<'_> {
     fn drop(&mut self) {
-        self.count.fetch_sub(1, Relaxed);
+        self.0.fetch_sub(1, Relaxed);
     }
 }
 
@@ -55,6 +55,7 @@ impl Waiters {
         Self {
             count: Counter::new(0).into(),
             tickets: Tickets::new().into(),
+            blocked: Counter::new(0).into(),
             threads: WaitList::new(),
             draining: WaitList::new(),
             futures: WaitQueue::new(),
@@ -62,10 +63,12 @@ impl Waiters {
         }
     }
 
-    pub(super) fn arrive(&self) -> Arrival<'_> {
-        let ticket = self.tickets.take();
-        self.count.fetch_add(1, Relaxed);
-        Arrival { count: &self.count, ticket }
+    pub(super) fn arrive(&self) -> (Ticket, Counted<'_>) {
+        (self.tickets.take(), Counted::new(&self.count))
+    }
+
+    pub(super) fn note_blocked(&self) -> Counted<'_> {
+        Counted::new(&self.blocked)
     }
 
     #[inline]
@@ -84,6 +87,11 @@ impl Waiters {
     /// A thread keeps its turn for as long as it holds this slot.
     pub(super) fn add_thread(&self, ticket: Ticket) -> WaiterSlot<'_> {
         self.threads.claim_ranked_slot(ticket)
+    }
+
+    /// Ends a thread's turn at once. The thread leaves when it gets to run.
+    pub(super) fn revoke(&self, ticket: Ticket) {
+        self.threads.revoke_rank(ticket);
     }
 
     pub(super) fn sleep_until_drained(
@@ -125,8 +133,12 @@ impl Waiters {
         }
     }
 
-    pub(super) fn signal_drained(&self) {
-        if self.draining.has_sleepers() {
+    /// Wakes a thread, unless `enough` are awake and about to submit. Their tasks will bring a
+    /// worker here again.
+    pub(super) fn signal_drained(&self, enough: usize) {
+        let asleep = || self.draining.sleepers() + self.threads.sleepers();
+        if self.draining.has_sleepers() && (self.blocked.load(Relaxed) as usize) < asleep() + enough
+        {
             self.draining.wake_in_turn();
         }
     }

@@ -38,6 +38,9 @@ pub enum WhenFull {
     DiscardOldest,
     /// Block until there is room.
     ///
+    /// Submitters that wait get room in turn. Once one has waited for a millisecond, nobody who
+    /// came later takes the last free permit.
+    ///
     /// A worker never waits for room in its own pool, or in a pool whose workers are in turn
     /// waiting for its own. Its task is queued beyond the capacity, by up to 4,000,000 tasks, past
     /// which the answer is [`Full`](crate::RejectReason::Full).

@@ -63,9 +63,9 @@ impl PoolHandle {
     }
 
     /// Like [`execute`](Self::execute), but on a full pool it awaits room, whatever the policy and
-    /// on any runtime. Waiting futures get in in the order in which they came, so one that is kept
-    /// but no longer polled holds up the futures behind it. A call that finds room does not wait
-    /// its turn.
+    /// on any runtime. Futures and threads that wait get room in turn. A future that is kept but no
+    /// longer polled loses its turn 5 to 10 ms after it has been woken, and has it back if it is
+    /// polled again.
     ///
     /// If the future is dropped before it completes, so is the job, and the pool is as it was.
     ///

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use crate::pool::admission::{Grant, Permit, WaitLimits, await_permit, block_for_permit};
+use crate::pool::admission::{Grant, Permit, Ticket, WaitLimits, await_permit, block_for_permit};
 use crate::pool::rejected::RejectReason;
 use crate::pool::shared::Pool;
 use crate::pool::worker::Worker;
@@ -29,7 +29,7 @@ const CYCLE_CHECK: Duration = Duration::from_millis(50);
 
 /// Blocks until there is a permit, for a submitter that has just found the pool full.
 pub(crate) fn wait_for_room(pool: &Pool, timeout: Duration) -> Result<Grant<'_>, RejectReason> {
-    wait(pool, Deadline::after(timeout), Duration::MAX, &|| true)
+    wait(pool, Deadline::after(timeout), Duration::MAX, &|_| true)
 }
 
 /// Like `wait_for_room`, but it answers `Full` once the permit `is_wanted` no longer. It asks each
@@ -37,7 +37,7 @@ pub(crate) fn wait_for_room(pool: &Pool, timeout: Duration) -> Result<Grant<'_>,
 pub(crate) fn wait_for_room_while(
     pool: &Pool,
     recheck: Duration,
-    is_wanted: impl Fn() -> bool,
+    is_wanted: impl Fn(Option<Ticket>) -> bool,
 ) -> Result<Grant<'_>, RejectReason> {
     wait(pool, Deadline::Never, recheck, &is_wanted)
 }
@@ -46,7 +46,7 @@ fn wait<'pool>(
     pool: &'pool Pool,
     deadline: Deadline,
     recheck: Duration,
-    is_wanted: &dyn Fn() -> bool,
+    is_wanted: &dyn Fn(Option<Ticket>) -> bool,
 ) -> Result<Grant<'pool>, RejectReason> {
     let admission = &pool.admission;
     if pool.id.needs_this_thread() {
