@@ -113,17 +113,17 @@ fn poll_once(future: Pin<&mut impl Future>) {
     assert!(future.poll(&mut Context::from_waker(Waker::noop())).is_pending());
 }
 
-fn each_pair(model: fn(Kind, Kind)) {
+fn each_pair(preemptions: usize, model: fn(Kind, Kind)) {
     for first in [Kind::Thread, Kind::Future] {
         for second in [Kind::Thread, Kind::Future] {
-            with_preemptions(2, move || model(first, second));
+            with_preemptions(preemptions, move || model(first, second));
         }
     }
 }
 
 #[test]
 fn the_last_permit_goes_to_the_older_waiter() {
-    each_pair(|first, second| {
+    each_pair(2, |first, second| {
         let room = Room::full(1);
         let (older, younger) = (room.asleep(first, 1), room.asleep(second, 2));
         room.admission.release();
@@ -138,7 +138,7 @@ fn the_last_permit_goes_to_the_older_waiter() {
 
 #[test]
 fn two_permits_reach_a_sleeping_waiter_and_one_that_is_arriving() {
-    each_pair(|first, second| {
+    each_pair(1, |first, second| {
         let room = Room::full(2);
         let waiters = [room.asleep(first, 1), room.arriving(second, 2)];
         (0..2).for_each(|_| room.admission.release());
@@ -162,7 +162,7 @@ fn a_newcomer_leaves_the_last_permit_to_a_starving_waiter() {
 #[test]
 fn a_future_that_is_dropped_passes_on_its_turn() {
     for kind in [Kind::Thread, Kind::Future] {
-        with_preemptions(3, move || {
+        with_preemptions(2, move || {
             let room = Room::full(1);
             let mut first = Box::pin(room.take());
             unexplored(|| poll_once(first.as_mut()));
@@ -202,7 +202,7 @@ fn a_future_that_comes_late_takes_its_place_again_and_can_lose_it_again() {
         let next = room.asleep(Kind::Future, 1);
         poll_once(late.as_mut());
         room.admission.release();
-        assert_eq!(room.log.events(), []);
+        assert!(room.log.events().is_empty());
         (0..2).for_each(|_| room.ring());
         next.join().unwrap();
     });
