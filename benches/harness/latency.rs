@@ -32,6 +32,8 @@ pub enum Span {
 #[derive(Clone, Copy)]
 pub struct Paced {
     pub gap: Duration,
+    /// Whether the gaps are those of independent arrivals, with `gap` as their mean.
+    pub is_random: bool,
     pub burst: u64,
     pub span: Span,
 }
@@ -47,9 +49,12 @@ impl Paced {
 
         NANOS.iter().take(bursts as usize).for_each(|nanos| nanos.store(0, Relaxed));
         await_tasks(bursts * self.burst, || {
-            let mut due = Instant::now();
+            let (mut due, mut random) = (Instant::now(), fastrand::Rng::with_seed(1));
             for id in 0..bursts as usize {
-                due += self.gap;
+                due += match self.is_random {
+                    true => self.gap.mul_f64(-(1.0 - random.f64()).ln()),
+                    false => self.gap,
+                };
                 spin_until(due);
                 if self.span != Span::DueToStart {
                     due = Instant::now();
@@ -143,7 +148,7 @@ fn bare_hand_over(gap: Duration, count: u64) -> Duration {
 
 pub fn cases() -> Vec<Case> {
     let (mut cases, cores) = (Vec::new(), cores());
-    let paced = |gap, burst| Paced { gap, burst, span: Span::SubmitToStart };
+    let paced = |gap, burst| Paced { gap, is_random: false, burst, span: Span::SubmitToStart };
     for (quantile, name) in [(0.5, "median"), (0.99, "p99")] {
         for (micros, workers) in
             [2, 5, 20].into_iter().flat_map(|micros| [(micros, 1), (micros, cores)])
@@ -188,6 +193,12 @@ pub fn cases() -> Vec<Case> {
         Idle::default(),
         Quantile(rare, 0.5),
     ));
+    let at_random = Paced { is_random: true, ..paced(Duration::from_micros(120), 1) };
+    cases.push(with_idle(
+        "submit to start, 120 us apart at random, Idle::SpinFor",
+        Idle::SpinFor(MILLISECOND),
+        Quantile(at_random, 0.5),
+    ));
     let inside = Quantile(Paced { span: Span::InsideExecute, ..rare }, 0.5);
     cases.push(with_idle(
         "inside execute on a quiet pool, Idle::Poll",
@@ -197,6 +208,16 @@ pub fn cases() -> Vec<Case> {
     cases.push(
         Case::new("worker CPU per task, 1 ms apart", 60).with_every_pool(cores, WorkerCpu(rare)),
     );
+    for burst in [4, 16] {
+        let workload = WorkerCpu(paced(MILLISECOND, burst));
+        let parking = move || Builder::fixed(cores).idle(Idle::Park).build().unwrap();
+        cases.push(
+            Case::new(format!("worker CPU per burst of {burst}, 1 ms apart"), 60)
+                .with_every_pool(cores, workload)
+                .with("Idle::Park", parking, move |pool, bursts| workload.time(pool, bursts))
+                .as_yardstick(),
+        );
+    }
 
     for (callers, workers) in [(1, 1), (1, cores), (2 * cores, 2 * cores)] {
         let case = Case::new(format!("submit and join, {callers} to {workers}"), 8_000);

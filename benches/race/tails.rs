@@ -106,6 +106,7 @@ impl Scene {
         let (_hog, mut tails) = (self.has_hog.then(Hog::start), Vec::new());
         let paced = Paced {
             gap: Duration::from_micros(self.micros_apart),
+            is_random: false,
             burst: 1,
             span: Span::DueToStart,
         };

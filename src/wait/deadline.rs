@@ -20,6 +20,12 @@ impl Stopwatch {
         self.reading = self.reading.max(self.start.elapsed());
     }
 
+    /// Starts again from now, and returns the time since the last reading.
+    pub(crate) fn restart(&mut self) -> Duration {
+        let last = std::mem::replace(self, Self::start());
+        self.start.saturating_duration_since(last.start).saturating_sub(last.reading)
+    }
+
     #[inline]
     pub(crate) fn reading(&self) -> Duration {
         self.reading

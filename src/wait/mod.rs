@@ -8,8 +8,9 @@
 //! |---|---|---|---|
 //! | `list` | `WaitList`, `WaiterSlot` | any number of sleeping waiters | `waker` |
 //! | `waker` | `WakerCell` | one sleeping waiter | `deadline` |
-//! | `spin` | `Spinner`, `Backoff` | short waits without sleeping | `deadline` |
+//! | `spin` | `Spinner`, `Backoff` | short waits without sleeping | `deadline`, `costs` |
 //! | `deadline` | `Deadline`, `Moment`, `Stopwatch` | time that never overflows | |
+//! | `costs` | | what a transfer, a switch, a wake and a time slice take | |
 //!
 //! # Who may touch what
 //!
@@ -22,6 +23,7 @@
 //!   between changing the condition and doing so, or a wake-up can be lost. `list` explains why.
 //! - The types of `spin` and `deadline` are plain values, which threads do not share.
 
+pub(crate) mod costs;
 mod deadline;
 mod list;
 mod spin;

@@ -1,19 +1,14 @@
 //! Short waits that spin or yield, and never put the thread to sleep.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::time::Duration;
 
 use super::Stopwatch;
+use super::costs::{SWITCH, TIME_SLICE, WAKE};
 use crate::sync::{IS_MODEL, spin_loop, thread, thread_local};
 
 /// How often the condition is checked between two readings of the clock, which cost more.
 const CHECKS_PER_CLOCK_READ: usize = 16;
-/// How long a thread spins before it offers its CPU to others. A yield takes about 1 µs, during
-/// which the thread cannot check its condition.
-const YIELD_EVERY: Duration = Duration::from_micros(25);
-/// If a yield takes this long, another thread ran on this CPU and soon gave it back.
-const SHARED_CPU_YIELD: Range<Duration> = Duration::from_micros(2)..Duration::from_millis(1);
 
 thread_local! {
     /// Whether this thread's last yield found another thread waiting for its CPU.
@@ -59,11 +54,12 @@ impl Spinner {
     ) -> bool {
         // A check changes nothing, so repeating it would show a model checker nothing new.
         let limit = if IS_MODEL { Duration::ZERO } else { limit };
-        let mut next_yield = YIELD_EVERY;
+        // A thread that waits for this CPU is held up for no longer than a wake would take.
+        let mut next_yield = WAKE;
         while watch.reading() < limit {
             if self.cpu_is_contended() || self.probes && watch.reading() >= next_yield {
                 Self::yield_and_measure(watch);
-                next_yield = watch.reading() + YIELD_EVERY;
+                next_yield = watch.reading() + WAKE;
                 if ready() {
                     return true;
                 }
@@ -86,13 +82,14 @@ impl Spinner {
         self.until(&mut Stopwatch::start(), length, || self.cpu_is_contended());
     }
 
-    /// Yields, and judges from how long that took whether this CPU is shared.
+    /// Yields, and judges from how long that took whether this CPU is shared: another thread ran,
+    /// and gave it back before its time slice was over.
     fn yield_and_measure(watch: &mut Stopwatch) {
         let before = watch.reading();
         thread::yield_now();
         watch.update();
-        CPU_IS_SHARED
-            .with(|shared| shared.set(SHARED_CPU_YIELD.contains(&(watch.reading() - before))));
+        let is_shared = (SWITCH..TIME_SLICE).contains(&(watch.reading() - before));
+        CPU_IS_SHARED.with(|shared| shared.set(is_shared));
     }
 }
 

@@ -84,7 +84,7 @@ fn idle_workers_follow_new_sizes_and_keep_alives() {
         (|config| (config.core_threads, config.keep_alive) = (1, Duration::from_millis(1)), 1),
         (|config| (config.retire_core_threads, config.keep_alive) = (true, Duration::ZERO), 0),
     ];
-    for idle in IDLE_STRATEGIES {
+    for idle in IDLE_STRATEGIES.into_iter().chain([Idle::SpinFor(Duration::MAX)]) {
         for (change, left) in changes {
             let pool =
                 sized(4, 4, 1).idle(idle).keep_alive(Duration::MAX).prestart(true).build().unwrap();

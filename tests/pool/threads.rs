@@ -170,7 +170,7 @@ fn a_factory_may_wrap_the_worker_but_cannot_lose_it() {
 #[test]
 fn surplus_workers_retire_after_the_keep_alive_and_core_ones_on_request() {
     let keep_alive = Duration::from_millis(30);
-    for idle in IDLE_STRATEGIES {
+    for idle in IDLE_STRATEGIES.into_iter().chain([Idle::SpinFor(Duration::MAX)]) {
         for (retire_core, floor) in [(false, 2), (true, 0)] {
             let builder = sized(2, 5, 0).keep_alive(keep_alive).retire_core_threads(retire_core);
             let start = Instant::now();
@@ -187,7 +187,7 @@ fn surplus_workers_retire_after_the_keep_alive_and_core_ones_on_request() {
 
 #[test]
 fn surplus_workers_retire_under_a_trickle() {
-    for idle in IDLE_STRATEGIES {
+    for idle in IDLE_STRATEGIES.into_iter().chain([Idle::SpinFor(Duration::MAX)]) {
         let pool = sized(1, 4, 0).keep_alive(Duration::from_millis(50)).idle(idle).build().unwrap();
         drop(Gate::holding(&pool, 4));
         pool.wait_idle();
@@ -295,7 +295,7 @@ fn any_duration_is_safe() {
     for limit in
         [Duration::ZERO, Duration::from_nanos(1), Duration::from_secs(u64::MAX / 4), Duration::MAX]
     {
-        for idle in IDLE_STRATEGIES.into_iter().chain([Idle::Poll(limit)]) {
+        for idle in IDLE_STRATEGIES.into_iter().chain([Idle::Poll(limit), Idle::SpinFor(limit)]) {
             let builder = sized(1, 2, 1).keep_alive(limit).retire_core_threads(true).idle(idle);
             let (pool, ledger) =
                 (builder.when_full(WhenFull::WaitFor(limit)).build().unwrap(), Ledger::new());

@@ -15,8 +15,13 @@ use ctlpool::{Builder, Idle, Panic, PoolHandle, Queue, ThreadPool, WhenFull};
 #[allow(unused_imports, reason = "each program uses a part")]
 pub use waiting::{Gate, TIMEOUT, eventually};
 
-pub const IDLE_STRATEGIES: [Idle; 4] =
-    [Idle::Adaptive, Idle::Park, Idle::Spin, Idle::Poll(Duration::from_micros(200))];
+pub const IDLE_STRATEGIES: [Idle; 5] = [
+    Idle::Adaptive,
+    Idle::Park,
+    Idle::Spin,
+    Idle::Poll(Duration::from_micros(200)),
+    Idle::SpinFor(Duration::from_micros(1500)),
+];
 
 impl Gate {
     /// A new gate, at which `workers` of the pool are waiting.

@@ -117,8 +117,8 @@ pub enum Growth {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Idle {
-    /// Spin for as long as spinning has lately paid, and then sleep. That is 50 µs at most, or up
-    /// to 250 µs in a steady stream of tasks.
+    /// Spin while tasks come less than 50 µs apart, and then sleep. A spin lasts for an eighth of
+    /// the stream so far, and 250 µs at most. Workers that the load does not need sleep.
     #[default]
     Adaptive,
     /// Sleep at once.
@@ -127,4 +127,7 @@ pub enum Idle {
     Spin,
     /// Look for tasks once in each period, and sleep in between. Submitters never wake a worker.
     Poll(Duration),
+    /// Spin for this long after each task or wake-up, and then sleep. Every worker does so, and
+    /// needs a CPU of its own meanwhile. Zero is like `Park`, and `Duration::MAX` like `Spin`.
+    SpinFor(Duration),
 }

@@ -1,24 +1,22 @@
 //! A worker between tasks: how it waits, and when it retires.
 //!
-//! [`Idler`] spins or sleeps as the pool's `Idle` setting says, and adds up the idle time that
-//! counts towards the keep-alive. Two types advise it, and touch nothing shared: `spin_budget`
-//! learns how long spinning pays, and `flood` notices a producer that is best left to get ahead.
-//! Each worker has its own of all three.
+//! Each worker has an [`Idler`], which measures its waits, carries out the plans of its `policy`,
+//! and adds up the idle time that counts towards the keep-alive.
 
-mod flood;
-mod spin_budget;
+mod policy;
 
+use std::mem;
 use std::time::Duration;
 
-use self::flood::{BURST, FloodDetector};
-use self::spin_budget::{SpinBudget, Waited};
+use self::policy::{Ending, IdlePolicy, Observation, Plan, Wait};
 use crate::pool::admission::ProducerToken;
 use crate::pool::config::{Idle, IdleConfig};
 use crate::pool::shared::Pool;
-use crate::wait::{Deadline, Stopwatch, WaiterSlot};
+use crate::queue::TAIL_REFRESH_INTERVAL;
+use crate::wait::{Deadline, Spinner, Stopwatch, WaiterSlot};
 
-/// How often a worker that never sleeps asks whether it is needed, and one that could not retire
-/// tries again.
+/// How often a spinning worker looks at the settings and asks whether it is needed, and one that
+/// could not retire tries again.
 const REVIEW: Duration = Duration::from_millis(1);
 
 pub(super) struct Idler<'pool> {
@@ -27,14 +25,16 @@ pub(super) struct Idler<'pool> {
     /// A copy of the pool's settings, and their version.
     config: IdleConfig,
     version: u64,
-    flood: FloodDetector,
-    /// Admission's mark at the end of the last pause for a flood.
-    mark_at_pause: u64,
-    budget: SpinBudget,
+    policy: IdlePolicy,
+    /// Started as the last wait began, and last read as it ended.
+    watch: Stopwatch,
+    last_wait: Wait,
+    /// The tasks taken since the last wait or pause.
+    tasks: u32,
+    /// Admission's mark, if the policy wants the submits counted.
+    mark: Option<u64>,
     /// Time spent idle since the pool last needed this worker.
     unneeded_for: Duration,
-    /// How the last wait ended, until the next task or wait.
-    last_wait: Option<Waited>,
     /// Whether its keep-alive has run out, but the pool could not spare it.
     could_not_retire: bool,
 }
@@ -46,23 +46,23 @@ impl<'pool> Idler<'pool> {
             slot,
             version: pool.config.version(),
             config: pool.config.idle(),
-            flood: FloodDetector::new(),
-            mark_at_pause: 0,
-            budget: SpinBudget::new(pool.settings.cpus.count()),
+            policy: IdlePolicy::new(slot.index(), pool.settings.cpus.count()),
+            watch: Stopwatch::start(),
+            last_wait: Wait::default(),
+            tasks: 0,
+            mark: None,
             unneeded_for: Duration::ZERO,
-            last_wait: None,
             could_not_retire: false,
         }
     }
 
     #[inline]
     pub(super) fn note_task(&mut self) {
-        if self.flood.note_task() {
+        self.tasks = self.tasks.wrapping_add(1);
+        if self.tasks % TAIL_REFRESH_INTERVAL == u32::from(self.mark.is_some()) {
             self.pool.queue.refresh_cached_tail();
         }
-        if let Some(waited) = self.last_wait.take()
-            && (waited == Waited::UntilWoken || self.is_needed())
-        {
+        if self.tasks == 1 && (self.last_wait.ending == Ending::Woken || self.is_needed()) {
             self.unneeded_for = Duration::ZERO;
         }
     }
@@ -108,92 +108,49 @@ impl<'pool> Idler<'pool> {
 
     /// Returns when there may be a task, or it may be time to retire.
     pub(super) fn wait(&mut self) {
-        if self.flood.is_burst() {
-            self.budget.end_cool_down();
+        let (admission, spinner) = (&self.pool.admission, self.pool.settings.cpus.spinner());
+        let seen = Observation {
+            wait: mem::take(&mut self.last_wait),
+            tasks: mem::take(&mut self.tasks),
+            worked: self.watch.restart(),
+            submitted: self.mark.map_or(0, |mark| admission.acquired_since(mark)),
+            cpu_is_shared: spinner.cpu_is_contended(),
+        };
+        let plan = self.policy.plan(self.config.idle, seen);
+        if let Plan::Pause(length) = plan {
+            spinner.pause(length);
         }
-        if self.pause_for_flood() {
-            return;
+        self.mark = self.policy.needs_submitted().then(|| admission.mark());
+        if let Plan::Wait { spin, probes, sleep } = plan {
+            admission.signal_drained();
+            self.last_wait = self.spin_and_sleep(spinner.probing(probes), spin, sleep);
+            self.unneeded_for += self.watch.reading();
         }
-        self.pool.admission.signal_drained();
+    }
 
-        let mut watch = Stopwatch::start();
+    /// Returns early, without a sleep, when it is time for a review.
+    #[inline]
+    fn spin_and_sleep(&mut self, spinner: Spinner, spin: Duration, sleep: Duration) -> Wait {
         let surplus = self.is_surplus();
         let keep_alive_left = match (surplus, self.could_not_retire) {
             (false, _) => Duration::MAX,
             (true, false) => self.config.keep_alive - self.unneeded_for,
             (true, true) => REVIEW,
         };
-        let (spin, sleep) = match self.config.idle {
-            Idle::Adaptive => (self.adaptive_spin(), Some(Duration::MAX)),
-            Idle::Park => (Duration::ZERO, Some(Duration::MAX)),
-            Idle::Poll(period) if !period.is_zero() => (Duration::ZERO, Some(period)),
-            Idle::Poll(_) | Idle::Spin => (REVIEW, None),
-        };
-
-        let mut waited = Waited::Awake;
-        if !self.spin(&mut watch, spin.min(keep_alive_left), sleep.is_none())
-            && let Some(sleep) = sleep
-        {
-            waited = self.sleep(watch.deadline(sleep.min(keep_alive_left)), surplus);
-            watch.update();
+        let (queue, limit) = (&self.pool.queue, spin.min(REVIEW).min(keep_alive_left));
+        let saw_task = spinner.until(&mut self.watch, limit, || queue.has_task_or_is_closed());
+        let spun = self.watch.reading();
+        if saw_task || limit < spin {
+            let ending = if saw_task { Ending::SawTask } else { Ending::ByItself };
+            return Wait { spun, slept: Duration::ZERO, ending };
         }
-        self.last_wait = Some(waited);
-        self.unneeded_for += watch.reading();
-        self.flood.note_wait(watch.reading());
-        self.budget.learn(waited, watch.reading());
-    }
-
-    #[inline]
-    fn has_task_or_is_closed(&self) -> bool {
-        self.pool.queue.has_task_or_is_closed()
-    }
-
-    /// In a flood, lets the producer get ahead. Returns false if there is no flood.
-    fn pause_for_flood(&mut self) -> bool {
-        let admission = &self.pool.admission;
-        if matches!(self.config.idle, Idle::Adaptive | Idle::Spin)
-            && let Some(pause) =
-                self.flood.pause(|| admission.acquired_since(self.mark_at_pause) > 0)
-        {
-            self.pool.settings.cpus.spinner().pause(pause);
-            self.mark_at_pause = admission.mark();
-            return true;
-        }
-        false
-    }
-
-    fn adaptive_spin(&self) -> Duration {
-        // A submitter needs one of the CPUs, so a worker in a higher slot may be spinning on that.
-        let has_own_cpu = self.slot.index() + 1 < self.pool.settings.cpus.count().max(2);
-        if has_own_cpu
-            || self.budget.would_yield()
-            || self.pool.settings.cpus.spinner().cpu_is_contended()
-        {
-            self.budget.next_spin(self.last_wait == Some(Waited::UntilWoken))
-        } else {
-            Duration::ZERO
-        }
-    }
-
-    /// Returns true if there may be a task, or the queue has closed.
-    #[inline]
-    fn spin(&mut self, watch: &mut Stopwatch, limit: Duration, never_sleeps: bool) -> bool {
-        let (admission, would_yield) = (&self.pool.admission, self.budget.would_yield());
-        let spinner = self.pool.settings.cpus.spinner().probing(never_sleeps || would_yield);
-        // To read the mark costs the next submit a cache miss.
-        let may_yield =
-            !never_sleeps && !limit.is_zero() && (would_yield || spinner.cpu_is_contended());
-        let mark = may_yield.then(|| admission.mark());
-        let has_task_or_is_closed = spinner.until(watch, limit, || self.has_task_or_is_closed());
-        if let Some(mark) = mark {
-            self.budget
-                .note_yields(watch.reading(), || admission.acquired_since(mark) >= BURST.into());
-        }
-        has_task_or_is_closed
+        let ending = self.sleep(self.watch.deadline(sleep.min(keep_alive_left)), surplus);
+        self.watch.update();
+        Wait { spun, slept: self.watch.reading() - spun, ending }
     }
 
     /// If the worker was `surplus` when `deadline` was chosen, that is within its keep-alive.
-    fn sleep(&self, deadline: Deadline, surplus: bool) -> Waited {
+    fn sleep(&self, deadline: Deadline, surplus: bool) -> Ending {
         // The holder of the producer token does not fence after its push, so it may miss a worker
         // that goes to sleep meanwhile. Such a worker sleeps only for a short time.
         let relies_on_wake = !matches!(self.config.idle, Idle::Poll(_));
@@ -204,10 +161,10 @@ impl<'pool> Idler<'pool> {
         let resized = || self.pool.workers.ctl().is_above_max() || !surplus && self.is_surplus();
         let must_stay_up = || {
             !is_short && may_be_missed()
-                || self.has_task_or_is_closed()
+                || self.pool.queue.has_task_or_is_closed()
                 || self.is_outdated()
                 || resized()
         };
-        if self.slot.sleep(deadline, must_stay_up) { Waited::UntilWoken } else { Waited::Asleep }
+        if self.slot.sleep(deadline, must_stay_up) { Ending::Woken } else { Ending::ByItself }
     }
 }
