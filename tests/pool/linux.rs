@@ -1,6 +1,6 @@
 //! What only the kernel can tell: wake-ups and CPU masks.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use ctlpool::{Builder, Idle, ThreadPool};
@@ -57,6 +57,37 @@ fn a_trickle_wakes_one_worker_per_task_and_an_idle_pool_none() {
     // Only time can show that nothing happens.
     thread::sleep(Duration::from_millis(300));
     assert_eq!(watched.sleeps(), after);
+}
+
+#[test]
+fn under_spin_for_a_worker_stays_awake_between_tasks_until_its_limit_is_lowered() {
+    for limit in [Duration::ZERO, Duration::from_millis(5)] {
+        let watched = Watched::new(Builder::single().idle(Idle::SpinFor(Duration::MAX)));
+        let run_task = || watched.pool.submit(|| ()).unwrap().join().unwrap();
+        let sleeps = || status_of(watched.workers[0], "voluntary_ctxt_switches:");
+        run_task();
+        let before: u64 = sleeps().parse().unwrap();
+        for _ in 0..50 {
+            // Only time can show that the worker does not go to sleep.
+            thread::sleep(Duration::from_millis(2));
+            run_task();
+        }
+        // The kernel may block a thread for reasons of its own, such as a page fault.
+        assert!(sleeps().parse::<u64>().unwrap() - before < 10);
+
+        watched.pool.reconfigure(|config| config.idle = Idle::SpinFor(limit)).unwrap();
+        eventually("the worker has slept", || watched.sleeps() > before);
+        run_task();
+    }
+}
+
+#[test]
+fn under_spin_for_a_worker_spins_out_its_limit_and_then_sleeps() {
+    let limit = Duration::from_millis(30);
+    let watched = Watched::new(Builder::single().idle(Idle::SpinFor(limit)));
+    let last_task = watched.pool.submit(Instant::now).unwrap().join().unwrap();
+    watched.sleeps();
+    assert!(last_task.elapsed() >= limit);
 }
 
 #[test]

@@ -4,6 +4,8 @@
 //! and adds up the idle time that counts towards the keep-alive.
 
 mod policy;
+#[cfg(all(test, not(feature = "test-facade")))]
+mod tests;
 
 use std::mem;
 use std::time::Duration;
@@ -140,7 +142,7 @@ impl<'pool> Idler<'pool> {
         let (queue, limit) = (&self.pool.queue, spin.min(REVIEW).min(keep_alive_left));
         let saw_task = spinner.until(&mut self.watch, limit, || queue.has_task_or_is_closed());
         let spun = self.watch.reading();
-        if saw_task || limit < spin {
+        if saw_task || spin > REVIEW {
             let ending = if saw_task { Ending::SawTask } else { Ending::ByItself };
             return Wait { spun, slept: Duration::ZERO, ending };
         }

@@ -6,7 +6,7 @@
 //! 1. **A spin is paid for in advance.** A stream of tasks earns a budget in proportion to its
 //!    length. So a short burst ends in a short spin, and a steady stream outlasts a short delay.
 //! 2. **A second spinner must be busy.** A worker that sees a task go to another was not needed for
-//!    it. It spins on only as far as its own work has paid.
+//!    it. It spins on only while it has lately worked for longer than it has spun.
 //! 3. **Only a yield shows that a CPU is shared.** It may cost a time slice, so a worker yields
 //!    only with cause, and not for a long while after such a loss.
 //! 4. **A flood is left to get ahead.** To chase its producer would pull each slot away while it is
@@ -26,8 +26,6 @@ const LONGEST_GAP: Duration = WAKE.saturating_mul(2);
 const BUDGET_DIVISOR: u32 = 8;
 /// Well below a time slice, so that a spin is not mistaken for the loss of one.
 const LONGEST_SPIN: Duration = TIME_SLICE.checked_div(3).unwrap();
-/// How long a second spinner may spin for each unit of time that it has worked.
-const SPIN_PER_WORK: u32 = 2;
 /// The idle time without yields after one has cost a time slice. It keeps such losses to about a
 /// thousandth of the time.
 const COOL_DOWN: Duration = TIME_SLICE.saturating_mul(1000);
@@ -102,7 +100,7 @@ pub(super) struct IdlePolicy {
 
     /// Whether another worker has taken a task that this one saw, since its own last task.
     has_rival: bool,
-    /// Its recent work times `SPIN_PER_WORK`, less its spinning.
+    /// Its recent work, less its spinning.
     work_credit: Duration,
 
     /// Whether a task came just after a spin had given up, as if that had held up the submitter.
@@ -163,6 +161,7 @@ impl IdlePolicy {
         self.has_paused || self.may_yield
     }
 
+    /// A gap ends with a task or a wake, and may span several waits.
     fn learn_from_wait(&mut self, seen: Observation) {
         let Observation { wait, tasks, worked, .. } = seen;
         // Whatever a spin took beyond its limit, another thread had the CPU.
@@ -177,6 +176,7 @@ impl IdlePolicy {
             false => self.cool_down.saturating_sub(wait.spun + wait.slept),
         };
         let has_missed = wait.ending != Ending::SawTask && self.spin > SWITCH;
+        // A second miss in a row: the submitter may well be unable to run during a spin.
         if has_missed && self.suspects_shared_cpu {
             self.budget = Duration::ZERO;
         }
@@ -208,7 +208,7 @@ impl IdlePolicy {
         // A long task says no more about the next gap than a short one, and may have been blocked.
         let worked = if tasks == 0 { Duration::ZERO } else { worked.min(LONGEST_GAP) };
         self.budget = LONGEST_SPIN.min(self.budget + worked / BUDGET_DIVISOR);
-        self.work_credit = LONGEST_SPIN.min(self.work_credit + worked * SPIN_PER_WORK);
+        self.work_credit = LONGEST_SPIN.min(self.work_credit + worked);
         self.streak = self.streak.saturating_add(tasks);
     }
 
@@ -239,6 +239,7 @@ impl IdlePolicy {
         let is_paid = self.budget >= self.gap;
         let expects_timer = self.was_woken_early && self.trusts_early_wakes && self.has_own_cpu;
         let limit = if expects_timer || is_paid && probes && !cpu_is_shared {
+            // Long enough to reach the timer, or the first yield.
             self.budget.max(LONGEST_GAP)
         } else if is_paid {
             self.budget.max(SWITCH)
