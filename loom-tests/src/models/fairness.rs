@@ -17,6 +17,7 @@ use loom::thread::{JoinHandle, yield_now};
 use self::admission::{Admission, PoolView, WaitLimits, await_permit, block_for_permit};
 use super::harness::{Log, block_on, spawn, unexplored, with_preemptions};
 use crate::pool::RejectReason;
+use crate::queue::Order;
 use crate::sync::thread;
 use crate::wait::{Deadline, Spinner};
 
@@ -34,7 +35,13 @@ impl PoolView for Room {
         false
     }
 
-    fn reap_tombstones(&self) -> bool {
+    fn has_had_deadlines(&self) -> bool {
+        false
+    }
+
+    fn plan_sweep(&self) {}
+
+    fn remove_expired(&self) -> bool {
         false
     }
 
@@ -56,7 +63,7 @@ enum Kind {
 
 impl Room {
     fn full(permits: usize) -> Arc<Self> {
-        let admission = Admission::new(permits, 0, 1, true);
+        let admission = Admission::new(permits, 0, 1, Order::Fifo);
         let room = Self { admission, alarm: None.into(), log: Log::default() };
         (0..permits).for_each(|_| assert!(room.try_take()));
         Arc::new(room)
