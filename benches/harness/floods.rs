@@ -69,10 +69,23 @@ pub fn cases() -> Vec<Case> {
     ];
     shapes.sort_unstable();
     shapes.dedup();
+    let flood_case = |name, queue, producers, workers| {
+        let (case, flood) = (
+            Case::new(format!("{name}, {producers} to {workers}"), 1_000_000),
+            Flood { producers },
+        );
+        let case =
+            case.with_ours(Builder::fixed(workers).queue(queue), flood).with_peers(workers, flood);
+        if has_jdk { jdk::enter_floods(case, producers, workers) } else { case }
+    };
     for (producers, workers) in shapes {
-        let case = Case::new(format!("flood, {producers} to {workers}"), 1_000_000);
-        let case = case.with_every_pool(workers, Flood { producers });
-        cases.push(if has_jdk { jdk::enter_floods(case, producers, workers) } else { case });
+        cases.push(flood_case("flood", Queue::default(), producers, workers));
+    }
+    let sharded = Queue::sharded(Queue::default().capacity());
+    for (producers, workers) in
+        [(1, 1), (cores, cores), (2 * cores, 2 * cores), (many, 1), (many, many)]
+    {
+        cases.push(flood_case("sharded flood", sharded.clone(), producers, workers));
     }
     for (producers, workers) in [(1, 1), (1, cores), (cores, cores)] {
         let case = Case::new(format!("200-byte closures, {producers} to {workers}"), 200_000);
