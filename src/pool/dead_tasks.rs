@@ -17,18 +17,18 @@ use super::admission::Admission;
 use super::worker_set::WorkerSet;
 use crate::queue::{Purpose, TaskQueue};
 use crate::sync::{
-    AtomicU32, AtomicU64, Mutex, MutexGuard, fence, fence_after_rmw, lock, scaled, thread,
+    AtomicU32, AtomicU64, Counter, Mutex, MutexGuard, fence, fence_after_rmw, lock, scaled, thread,
 };
 use crate::task::{self, Exit, Location, RawTask, Reporter, TaskError, Tombstone, Withdrawal};
 use crate::wait::Moment;
 
 /// Fewer tombstones than this are left alone, unless the capacity is smaller still.
 const WORTH_COMPACTING: usize = scaled(128, 1);
-/// With this many, a thread waits for another one's compaction, and then does its own.
+/// With this many, or with the capacity if that is less, a thread waits for another one's compaction, and then does its own.
 const WORTH_WAITING: usize = 1024;
 
-/// How long a sweep waits for another thread's compaction, which is about a time slice. That thread
-/// may be frozen, so the wait must end.
+/// For how long from its start a compaction makes a sweep wait: a few time slices. Its thread may be
+/// frozen, so the wait must end.
 const SWEEP_WAIT: Duration = Duration::from_millis(10);
 const SWEEP_RETRY: Duration = Duration::from_micros(50);
 
@@ -79,6 +79,8 @@ pub(super) struct DeadTasks {
     deadlines: CachePadded<Deadlines>,
     /// Its holder never blocks, and runs no user code.
     compaction: Mutex<()>,
+    /// The `Moment` at which the present compaction began, if there is one.
+    compaction_began: Counter,
 }
 
 impl DeadTasks {
@@ -89,6 +91,7 @@ impl DeadTasks {
             deadlines: Deadlines { unswept: never(), swept: never(), are_used: AtomicU32::new(0) }
                 .into(),
             compaction: Mutex::new(()),
+            compaction_began: Counter::new(Moment::NEVER.to_bits()),
         }
     }
 
@@ -149,22 +152,30 @@ impl DeadTasks {
             return;
         }
         // If a compacting thread is preempted and nobody waits for it, the count has no bound.
-        let must_wait = || self.tombstones.load(Relaxed) as usize >= WORTH_WAITING;
+        let must_wait = || {
+            self.tombstones.load(Relaxed) as usize
+                >= pool.admission.capacity().clamp(WORTH_COMPACTING, WORTH_WAITING)
+        };
         let wait = || must_wait().then(|| lock(&self.compaction)).filter(|_| is_needed());
         let compacting = self.compaction.try_lock().ok().or_else(wait);
         if compacting.is_some() && !pool.workers.ctl().is_shut_down() {
-            let mut dead = Vec::new();
             // No task has expired by the epoch. Their destructors do not belong in a cancel.
-            pool.queue.compact(Purpose::Tombstones, self.entries(pool), Moment::EPOCH, &mut dead);
-            let removed = self.uncount(dead, pool.admission);
+            let (removed, _) = self.compact(Purpose::Tombstones, Moment::EPOCH, pool);
             drop(compacting);
             removed.finish(pool);
         }
     }
 
-    /// More than the entries in the queue.
-    fn entries(&self, pool: Parts<'_>) -> usize {
-        self.tombstones.load(Relaxed) as usize + pool.admission.held_and_completed().0 + 1
+    /// Also returns when the first of the remaining tasks expires. The caller must hold the lock.
+    fn compact(&self, purpose: Purpose, now: Moment, pool: Parts<'_>) -> (Removed, Moment) {
+        self.compaction_began.store(Moment::now().to_bits(), Relaxed);
+        let entries =
+            self.tombstones.load(Relaxed) as usize + pool.admission.held_and_completed().0;
+        let mut dead = Vec::new();
+        let earliest = pool.queue.compact(purpose, entries + 1, now, &mut dead);
+        let removed = self.uncount(dead, pool.admission);
+        self.compaction_began.store(Moment::NEVER.to_bits(), Relaxed);
+        (removed, earliest)
     }
 
     /// Like `take_out` for each entry, but it leaves all that may run user code for later.
@@ -222,11 +233,11 @@ impl DeadTasks {
             return false;
         }
         let keyed = self.uncount(pool.queue.remove_expired_keyed(now), pool.admission).finish(pool);
-        let limit = now.plus(SWEEP_WAIT);
+        let began = || now.min(Moment::from_bits(self.compaction_began.load(Relaxed)));
         while !keyed && is_due() && !pool.workers.ctl().is_shut_down() {
             match self.compaction.try_lock() {
                 Ok(compacting) => return self.sweep_lanes(compacting, now, pool),
-                Err(_) if limit.has_come() => break,
+                Err(_) if began().plus(SWEEP_WAIT).has_come() => break,
                 Err(_) => thread::park_timeout(SWEEP_RETRY),
             }
         }
@@ -243,9 +254,7 @@ impl DeadTasks {
         unswept.swap(Moment::NEVER.to_bits(), Release);
         // Pairs with the fence before `note_deadline`: we find the task, or it notes its deadline.
         fence_after_rmw();
-        let mut dead = Vec::new();
-        let earliest = pool.queue.compact(Purpose::Expiry, self.entries(pool), now, &mut dead);
-        let removed = self.uncount(dead, pool.admission);
+        let (removed, earliest) = self.compact(Purpose::Expiry, now, pool);
         // Release: pairs with `earliest_deadline`.
         swept.store(earliest.to_bits(), Release);
         drop(compacting);

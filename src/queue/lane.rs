@@ -15,9 +15,9 @@ use std::{iter, mem};
 
 use super::ring::{DualRing, ElasticRing, HeadHint, NoTask, Popped, ReservedSlot, RingSizes};
 use crate::once_box::OnceBox;
-use crate::sync::{AtomicU64, Mutex, lock, scaled};
+use crate::sync::{AtomicU64, Mutex, lock, scaled, thread};
 use crate::task::{Offer, RawTask, RingPosition};
-use crate::wait::{Backoff, Moment};
+use crate::wait::{Backoff, Deadline, Moment};
 
 // The bits of a lane's state. The rest count compactions.
 /// The compaction rings may have tasks.
@@ -31,10 +31,15 @@ const ROUND: u64 = 1 << 3;
 /// After this many races lost in a row, a consumer with many rivals asks for the shared ring.
 const LOSSES: usize = scaled(2, 1);
 
+/// How long a lone consumer waits for a compaction. After that it takes the compacting thread for
+/// frozen, and overtakes the one task which that may hold.
+const COMPACTION_WAIT: Duration = Duration::from_secs(1);
+const COMPACTION_RECHECK: Duration = Duration::from_micros(50);
+
 /// How many other workers may pop at the same time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rivals {
-    /// The order is then exact, so a pop waits for a compaction that is under way.
+    /// The order is then exact, so a pop waits for a compaction that is under way, within a limit.
     None,
     Few,
     /// So many that a CAS on the head would mostly fail.
@@ -45,7 +50,9 @@ pub(crate) enum Rivals {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Hint<'lane> {
     head: Option<HeadHint<'lane>>,
-    takes_tickets: bool,
+    draws: bool,
+    /// The state of a compaction for which it has waited long enough.
+    waited_out: u64,
 }
 
 impl Hint<'_> {
@@ -91,7 +98,6 @@ impl Index {
 
 struct Compaction {
     rings: [ElasticRing; 2],
-    /// Locked for the whole of a compaction.
     index: Mutex<Index>,
 }
 
@@ -156,31 +162,32 @@ impl Lane {
         hint: &mut Hint<'q>,
         rivals: Rivals,
     ) -> Result<Popped<'q>, NoTask> {
-        let may_take_tickets = |state| rivals == Rivals::Many && state & COMPACTED == 0;
+        let may_draw = |state| rivals == Rivals::Many && state & COMPACTED == 0;
         let (mut backoff, mut losses) = (Backoff::starting_at(4), 0);
         loop {
             let state = self.state();
-            if mem::take(&mut hint.takes_tickets)
-                && may_take_tickets(state)
-                && let Some(popped) = self.main.pop_by_ticket()
+            if mem::take(&mut hint.draws)
+                && may_draw(state)
+                && let Some(popped) = self.main.draw_and_pop()
             {
                 if losses == 0 {
-                    // There has been no need to look for a task, so the load is high.
+                    // A task was there as soon as the last one had ended, so the load is high.
                     self.main.note_contention();
                 }
-                *hint = Hint { head: None, takes_tickets: true };
+                (hint.head, hint.draws) = (None, true);
                 return Ok(popped);
             }
-            let compacted = (state & COMPACTED != 0).then(|| self.try_pop_compacted(state, rivals));
+            let compacted =
+                (state & COMPACTED != 0).then(|| self.try_pop_compacted(state, rivals, hint));
             let popped = match compacted {
                 Some(Ok(attempt)) => attempt,
                 // A compaction that has begun since may have moved older tasks.
                 _ => self.main.try_pop(
                     &mut hint.head,
-                    || self.state() == state,
+                    || self.is_first_after(state, 2),
                     || {
-                        hint.takes_tickets = may_take_tickets(state);
-                        hint.takes_tickets
+                        hint.draws = may_draw(state);
+                        hint.draws
                     },
                 )?,
             };
@@ -188,7 +195,7 @@ impl Lane {
                 return Ok(popped);
             }
             losses += 1;
-            if !hint.takes_tickets {
+            if !hint.draws {
                 if losses >= LOSSES && rivals == Rivals::Many {
                     self.main.note_contention();
                 }
@@ -197,16 +204,39 @@ impl Lane {
         }
     }
 
+    /// Whether a task that has just been found, after `earlier` compaction rings were found empty in
+    /// this `state`, is still the first.
+    #[inline]
+    fn is_first_after(&self, state: u64, earlier: usize) -> bool {
+        let are_empty = |compaction: &Compaction| {
+            compaction.rings_in_order(state)[..earlier].iter().all(|ring| ring.first().is_err())
+        };
+        (state & MOVING == 0 || self.compaction.get().is_some_and(are_empty))
+            && self.state() == state
+    }
+
     /// Fails if the caller should go on to the main ring.
     #[inline(never)]
-    fn try_pop_compacted(&self, state: u64, rivals: Rivals) -> Result<Option<Popped<'_>>, NoTask> {
-        let compaction = self.compaction.get().expect("it is allocated before the state changes");
-        if state & MOVING != 0 && rivals == Rivals::None {
-            drop(lock(&compaction.index));
+    fn try_pop_compacted(
+        &self,
+        state: u64,
+        rivals: Rivals,
+        hint: &mut Hint<'_>,
+    ) -> Result<Option<Popped<'_>>, NoTask> {
+        if state & MOVING != 0 && rivals == Rivals::None && hint.waited_out != state {
+            let limit = Deadline::after(COMPACTION_WAIT);
+            while self.state() == state && !limit.has_passed() {
+                thread::park_timeout(COMPACTION_RECHECK);
+            }
+            hint.waited_out = state;
             return Ok(None);
         }
-        match compaction.rings_in_order(state).into_iter().find_map(|ring| ring.first().ok()) {
-            Some(first) => Ok((self.state() == state).then(|| first.take()).flatten()),
+        let compaction = self.compaction.get().expect("it is allocated before the state changes");
+        let mut rings = compaction.rings_in_order(state).into_iter().enumerate();
+        match rings.find_map(|(earlier, ring)| Some((earlier, ring.first().ok()?))) {
+            Some((earlier, first)) => {
+                Ok(self.is_first_after(state, earlier).then(|| first.take()).flatten())
+            }
             None if state & MOVING != 0 => Err(NoTask::Empty),
             None => {
                 let _ = self.state.compare_exchange(state, state - COMPACTED, Relaxed, Relaxed);
@@ -234,11 +264,20 @@ impl Lane {
 
     #[inline]
     pub(crate) fn look(&self) -> Result<(), NoTask> {
-        let has_compacted = || {
-            self.state() & COMPACTED != 0
-                && self.compaction_rings().any(|ring| ring.first().is_ok())
-        };
-        self.main.look().or_else(|end| if has_compacted() { Ok(()) } else { Err(end) })
+        match self.main.look() {
+            Err(_) if self.state() & COMPACTED != 0 => self.look_again(),
+            found => found,
+        }
+    }
+
+    /// A consumer may give back a position of the main ring, and then take a compacted task.
+    #[inline(never)]
+    fn look_again(&self) -> Result<(), NoTask> {
+        if self.compaction_rings().any(|ring| ring.first().is_ok()) {
+            Ok(())
+        } else {
+            self.main.look()
+        }
     }
 
     fn compaction_rings(&self) -> impl Iterator<Item = &ElasticRing> {

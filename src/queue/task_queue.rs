@@ -21,8 +21,8 @@ use crate::wait::Moment;
 const FIRST_SLOTS: usize = scaled(256, 2);
 /// What a ring may keep for good: enough for the default capacity. Lanes share that.
 const KEPT_SLOTS: usize = scaled(16_384, 4);
-/// One submitter may fill a whole sharded queue, so this many shards get a full-size fast path.
-const FULL_SIZE_SHARDS: usize = 8;
+/// One submitter may fill a whole sharded queue, so the shards share this many times as much.
+const FULL_SIZE_SHARDS: usize = 4;
 
 /// A worker's *turn* is the tasks that it pops before it looks how far it can prefetch, and moves
 /// on to the next shard. It is as long as the shard's backlog, within these bounds.
@@ -292,7 +292,7 @@ impl TaskQueue {
         if let Some(task) = keyed.and_then(|keyed| keyed.pop_first()) {
             return Ok(Dequeued::Keyed(task));
         }
-        // A cursor has a hint for one lane only, and without one it cannot go on taking tickets.
+        // A cursor has a hint for one lane only, and without one it cannot go on drawing positions.
         let without_tickets = if rivals == Rivals::Many { Rivals::Few } else { rivals };
         let pop = |lane: &'q Lane| lane.pop(&mut Hint::default(), without_tickets).ok();
         let urgent = self.others.iter().rev().find_map(pop);
@@ -321,7 +321,7 @@ impl TaskQueue {
     }
 
     fn longest_shard(&self) -> usize {
-        // Of equals the last wins. This thread's is first, since its only task may be the newest.
+        // A tie goes to another thread's shard, since ours may hold only the newest task.
         let shards = self.used.starting_at(self.own_shard());
         shards.max_by_key(|&index| self.lane(index).len()).unwrap_or(0)
     }

@@ -1,6 +1,5 @@
 //! Every worker is stuck, and requests are cancelled or expire.
 
-use std::thread;
 use std::time::Duration;
 
 use ctlpool::{PoolHandle, Queue, RejectReason, Scheduler, TaskError, ThreadPool, WhenFull};
@@ -110,17 +109,6 @@ fn a_task_that_a_sweep_has_moved_makes_room_once_it_expires() {
         eventually("its room is free", || pool.execute(|| ()).is_ok());
         assert_eq!((outcome(moved), pool.stats().expired), (Err(TaskError::Expired), 2));
     }
-}
-
-#[test]
-fn racing_submitters_are_not_refused_while_one_of_them_sweeps() {
-    let (pool, _gate) = stuck(&Queue::bounded(8), WhenFull::Reject);
-    thread::scope(|threads| {
-        for _ in 0..4 {
-            threads.spawn(|| (0..2000).for_each(|_| queue_expired(&pool, 0, || ())));
-        }
-    });
-    assert_eq!(pool.stats().rejected, 0);
 }
 
 #[test]

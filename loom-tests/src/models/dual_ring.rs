@@ -39,9 +39,9 @@ fn pop<'q>(queue: &'q DualRing, hint: &mut Option<HeadHint<'q>>) -> Result<Poppe
         .unwrap()
 }
 
-/// Takes one ticket, and runs its task. It does not look again, as if it were frozen after that.
-fn run_by_ticket(queue: &DualRing) {
-    queue.pop_by_ticket().map(|popped| popped.into_task().run());
+/// Draws one position, and runs its task. It does not look again, as if it were frozen after that.
+fn draw_and_run(queue: &DualRing) {
+    queue.draw_and_pop().map(|popped| popped.into_task().run());
 }
 
 /// Calls `work` on another thread.
@@ -166,13 +166,13 @@ fn a_late_mark_spares_the_task_that_reuses_the_slot() {
     });
 }
 
-// Tickets.
+// Drawn positions.
 
 #[test]
-fn a_ticket_that_finds_no_task_is_given_back() {
+fn a_position_that_has_no_task_is_given_back() {
     with_preemptions(2, || {
         let (queue, log) = (dual_ring(), Log::default());
-        let takers = [beside(&queue, run_by_ticket), beside(&queue, run_by_ticket)];
+        let takers = [beside(&queue, draw_and_run), beside(&queue, draw_and_run)];
         (1..=2).for_each(|id| push(&queue, log.task(id)));
         takers.into_iter().for_each(|taker| taker.join().unwrap());
         drain(&queue);
@@ -181,10 +181,10 @@ fn a_ticket_that_finds_no_task_is_given_back() {
 }
 
 #[test]
-fn a_ticket_does_not_overtake_a_single_producer_task() {
+fn a_draw_does_not_overtake_a_single_producer_task() {
     with_preemptions(3, || {
         let (queue, log) = (dual_ring(), Log::default());
-        let taker = beside(&queue, run_by_ticket);
+        let taker = beside(&queue, draw_and_run);
         push_reserved(&queue, log.task(1));
         push(&queue, log.task(2));
         taker.join().unwrap();
@@ -194,10 +194,10 @@ fn a_ticket_does_not_overtake_a_single_producer_task() {
 }
 
 #[test]
-fn a_ticket_is_not_given_back_to_a_segment_that_the_others_have_left() {
+fn a_position_is_not_given_back_to_a_segment_that_the_others_have_left() {
     with_preemptions(3, || {
         let (queue, log) = (dual_ring(), Log::default());
-        let taker = beside(&queue, run_by_ticket);
+        let taker = beside(&queue, draw_and_run);
         push(&queue, log.task(1));
         queue.close();
         drain(&queue);
@@ -207,13 +207,13 @@ fn a_ticket_is_not_given_back_to_a_segment_that_the_others_have_left() {
 }
 
 #[test]
-fn a_ticket_is_not_given_back_behind_newer_single_producer_tasks() {
+fn a_position_is_not_given_back_behind_newer_single_producer_tasks() {
     for has_spill in [false, true] {
         with_preemptions(2, move || {
             let (queue, log) =
                 (if has_spill { drained_spill() } else { dual_ring() }, Log::default());
             push(&queue, log.task(1));
-            let taker = beside(&queue, run_by_ticket);
+            let taker = beside(&queue, draw_and_run);
             (2..=3).for_each(|id| push_reserved(&queue, log.task(id)));
             run_one(&queue, &mut None);
             taker.join().unwrap();
@@ -243,7 +243,7 @@ fn drained_spill() -> Arc<DualRing> {
 
 #[test]
 fn order_holds_while_a_producer_begins_a_spill() {
-    for first_pop in [run_by_ticket, |queue: &DualRing| _ = run_one(queue, &mut None)] {
+    for first_pop in [draw_and_run, |queue: &DualRing| _ = run_one(queue, &mut None)] {
         with_preemptions(2, move || {
             let queue = DualRing::new(RingSizes { first: 2, single_producer: 0, resident: 2 });
             let (queue, log) = (Arc::new(queue), Log::default());
@@ -284,6 +284,20 @@ fn a_spill_is_freed_only_after_its_last_use_and_loses_no_task() {
         drain(&queue);
         assert_eq!(log.events(), [1, 2]);
         assert_eq!(queue.shared().trim(Duration::ZERO), Moment::NEVER);
+    });
+}
+
+#[test]
+fn a_spill_is_not_freed_with_a_position_that_is_being_given_back() {
+    with_preemptions(2, || {
+        let (queue, log) = (drained_spill(), Log::default());
+        let task = log.task(1);
+        let threads =
+            [beside(&queue, draw_and_run), beside(&queue, move |queue| push(queue, task))];
+        queue.shared().trim(Duration::ZERO);
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+        drain(&queue);
+        assert_eq!(log.events(), [1]);
     });
 }
 

@@ -20,6 +20,7 @@ mod handles;
 mod idle;
 mod nesting;
 mod overflow;
+mod overload;
 mod reconfiguring;
 mod scopes;
 mod shutdown;

@@ -13,7 +13,7 @@
 //! until the single-producer ring is empty. The merge point can then move up to the shared ring's
 //! tail.
 //!
-//! Only the shared ring has tickets. So consumers that keep losing races send even a lone producer
+//! Only in the shared ring can consumers draw positions. So consumers that keep losing races send even a lone producer
 //! there, until the load has passed.
 
 #![allow(unsafe_code)]
@@ -32,7 +32,7 @@ use crate::task::{Offer, RingId, RingPosition};
 /// While the single-producer ring is out of use, only one push in this many checks whether that can
 /// end, since each check slows the consumers.
 const CHECK_INTERVAL: u64 = scaled(32, 1) as u64;
-/// The same, while consumers take tickets. To go back too early would cost them microseconds.
+/// The same, while consumers draw positions. To go back too early would cost them microseconds.
 const CONTENDED_CHECK_INTERVAL: u64 = scaled(512, 1) as u64;
 
 /// The numbers of slots of a queue's rings. All are powers of two.
@@ -77,7 +77,7 @@ impl DualRing {
             shared,
             merge_point: AtomicU64::new(merge_point),
             drained_merge_point: AtomicU64::new(merge_point),
-            // This check is made anyway, so the option costs other queues nothing.
+            // It stays 1 without a fast path, so `reserve_slot` needs no other check for that.
             is_past_merge_point: AtomicU32::new((!has_fast_path).into()),
             is_contended: Counter::new(0),
             fallbacks: Counter::new(0).into(),
@@ -107,7 +107,7 @@ impl DualRing {
         }
     }
 
-    /// For a consumer that is going to take tickets.
+    /// For a consumer that needs to draw positions.
     pub(crate) fn note_contention(&self) {
         if self.is_contended.load(Relaxed) == 0 {
             self.is_contended.store(1, Relaxed);
@@ -136,7 +136,7 @@ impl DualRing {
         let fallbacks = self.fallbacks.load(Relaxed);
         let is_time = match self.is_contended.load(Relaxed) {
             0 => fallbacks.is_multiple_of(CHECK_INTERVAL),
-            // The load has passed when neither a task nor a ticket waits.
+            // The load has passed when neither a task nor a consumer waits.
             _ => {
                 (fallbacks + 1).is_multiple_of(CONTENDED_CHECK_INTERVAL)
                     && self.shared.backlog() == 0
@@ -149,13 +149,13 @@ impl DualRing {
 
     /// Moves the merge point to the shared ring's tail, unless some task has to come after it.
     fn move_merge_point(&self) -> bool {
-        if !self.single_producer.is_empty() || !self.shared.pass_spill() {
+        if !self.single_producer.is_empty() || !self.shared.is_spill_drained() {
             return false;
         }
         self.is_past_merge_point.swap(0, Relaxed);
         // Pairs with the fence in `push`.
         fence_after_rmw();
-        if !self.shared.pass_spill() {
+        if !self.shared.is_spill_drained() {
             self.stop_single_producer();
             return false;
         }
@@ -187,7 +187,7 @@ impl DualRing {
             first.filter(|first| first.sequence_number() < merge_point)
         };
         older().or_else(|| {
-            // Pairs with the fence of a consumer that gives back a ticket: we see the head moved
+            // Pairs with the fence of a consumer that gives back a position: we see the head moved
             // back, or it sees this merge point.
             fence(SeqCst);
             older().or_else(|| {
@@ -200,13 +200,13 @@ impl DualRing {
     /// One attempt to take the first task, if `is_next` still holds once that has been found.
     /// `Ok(None)` means that the caller must try again. It may set `hint` for `pop_at`.
     ///
-    /// If `wants_ticket` says yes, a shared task is left for `pop_by_ticket`.
+    /// If `would_draw` says yes, a shared task is left for `draw_and_pop`.
     #[inline]
     pub(crate) fn try_pop<'q>(
         &'q self,
         hint: &mut Option<HeadHint<'q>>,
         is_next: impl FnOnce() -> bool,
-        wants_ticket: impl FnOnce() -> bool,
+        would_draw: impl FnOnce() -> bool,
     ) -> Result<Option<Popped<'q>>, NoTask> {
         let Some(first) = self.single_producer.first() else {
             let shared = self.shared.first();
@@ -215,7 +215,7 @@ impl DualRing {
             if !self.single_producer.is_empty() || !is_next() {
                 return Ok(None);
             }
-            return shared.map(|first| if wants_ticket() { None } else { first.take() });
+            return shared.map(|first| if would_draw() { None } else { first.take() });
         };
         let older = self.may_have_older_shared_tasks().then(|| self.older_shared_task()).flatten();
         if !is_next() {
@@ -239,12 +239,12 @@ impl DualRing {
         first.take()
     }
 
-    /// Takes a shared task by a ticket. After `None` the caller must go on to `try_pop`.
+    /// Draws a position of the shared ring, and takes its task. After `None` the caller must go on to `try_pop`.
     #[inline]
-    pub(crate) fn pop_by_ticket(&self) -> Option<Popped<'_>> {
+    pub(crate) fn draw_and_pop(&self) -> Option<Popped<'_>> {
         let is_next = || self.single_producer.is_empty();
-        let is_passed = |sequence_number| sequence_number < self.merge_point.load(Relaxed);
-        is_next().then(|| self.shared.take_by_ticket(is_next, is_passed))?
+        let is_abandoned = |sequence_number| sequence_number < self.merge_point.load(Relaxed);
+        is_next().then(|| self.shared.draw_and_take(is_next, is_abandoned))?
     }
 
     /// Pops a tombstone from the head of either ring.

@@ -7,6 +7,7 @@
 
 #![allow(unsafe_code)]
 
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
@@ -23,25 +24,55 @@ struct Spill {
     id: RingId,
     /// When it was last seen with too many tasks for the resident ring to hold with ease.
     last_deep: Counter,
-    /// The sequence number as of the last `pass_spill`.
-    passed: AtomicU64,
+    /// Consumers may have stopped looking for tasks before this sequence number.
+    abandoned_before: AtomicU64,
+}
+
+impl Spill {
+    /// If no task is left, and none can come back, returns the tail's sequence number.
+    fn drained_tail(&self) -> Option<u64> {
+        let tail = self.ring.tail_sequence_number();
+        let raise = |before| (before < tail).then_some(tail);
+        let _ = self.abandoned_before.fetch_update(Relaxed, Relaxed, raise);
+        // Pairs with the fence of a consumer that gives back a position: we see the head moved
+        // back, or it takes its task after all.
+        fence(SeqCst);
+        (self.ring.backlog() <= 0 && self.ring.tail_sequence_number() == tail).then_some(tail)
+    }
+
+    fn close_if_drained(&self) -> bool {
+        self.ring.first_skipping(u64::MAX).is_err()
+            && self.drained_tail().is_some_and(|tail| self.ring.close_at(tail))
+    }
 }
 
 /// A task that was seen at the head. Another consumer may still take it.
 pub(crate) struct First<'ring> {
-    first: shared::First<'ring>,
+    /// Always initialized. The wrapper lets its reference dangle once `pin` has been dropped.
+    first: MaybeUninit<shared::First<'ring>>,
     pin: Option<Pin<'ring>>,
 }
 
 impl<'ring> First<'ring> {
+    #[inline]
+    fn new(first: shared::First<'ring>, pin: Option<Pin<'ring>>) -> Self {
+        Self { first: MaybeUninit::new(first), pin }
+    }
+
+    #[inline]
+    fn get(&self) -> shared::First<'ring> {
+        // SAFETY: `new` has initialized it, and we still hold the pin.
+        unsafe { self.first.assume_init() }
+    }
+
     pub(super) fn is_tombstone(&self) -> bool {
-        self.first.is_tombstone()
+        self.get().is_tombstone()
     }
 
     /// Takes the task, unless another thread has taken it.
     #[inline]
     pub(crate) fn take(self) -> Option<Popped<'ring>> {
-        Some(self.first.take()?.holding(self.pin))
+        Some(self.get().take()?.holding(self.pin))
     }
 }
 
@@ -101,7 +132,7 @@ impl ElasticRing {
             ring: Ring::new(self.resident.largest(), usize::MAX, Touch::OnUse),
             id: RingId::spill(self.spills.fetch_add(1, Relaxed)),
             last_deep: Counter::new(Moment::now().to_bits()),
-            passed: AtomicU64::new(0),
+            abandoned_before: AtomicU64::new(0),
         });
     }
 
@@ -128,7 +159,7 @@ impl ElasticRing {
     pub(crate) fn first(&self) -> Result<First<'_>, NoTask> {
         loop {
             let end = match self.resident.first() {
-                Ok(first) => return Ok(First { first, pin: None }),
+                Ok(first) => return Ok(First::new(first, None)),
                 Err(end) => end,
             };
             // SAFETY: whatever is borrowed from the spill travels together with the pin.
@@ -136,26 +167,26 @@ impl ElasticRing {
             let spilled = spill.ring.first();
             // The resident ring may have filled up since we looked at it.
             if !self.resident.has_task() {
-                return spilled.map(|first| First { first, pin: Some(pin) }).or(Err(end));
+                return spilled.map(|first| First::new(first, Some(pin))).or(Err(end));
             }
         }
     }
 
-    /// `is_passed` is asked only about the resident ring.
+    /// `is_abandoned` is asked only about the resident ring.
     #[inline]
-    pub(super) fn take_by_ticket(
+    pub(super) fn draw_and_take(
         &self,
         is_next: impl FnOnce() -> bool,
-        is_passed: impl FnOnce(u64) -> bool,
+        is_abandoned: impl FnOnce(u64) -> bool,
     ) -> Option<Popped<'_>> {
         let Some(pinned) = self.spill.pin().filter(|_| !self.resident.has_task()) else {
-            return self.resident.take_by_ticket(is_next, is_passed);
+            return self.resident.draw_and_take(is_next, is_abandoned);
         };
         // SAFETY: whatever is borrowed from the spill travels together with the pin.
         let (spill, pin) = unsafe { pinned.split() };
         let is_next = || !self.resident.has_task() && is_next();
-        let is_passed = |sequence_number| sequence_number < spill.passed.load(Relaxed);
-        Some(spill.ring.take_by_ticket(is_next, is_passed)?.holding(Some(pin)))
+        let is_abandoned = |sequence_number| sequence_number < spill.abandoned_before.load(Relaxed);
+        Some(spill.ring.draw_and_take(is_next, is_abandoned)?.holding(Some(pin)))
     }
 
     pub(crate) fn take_at(&self, at: RingPosition) -> Option<Popped<'_>> {
@@ -176,23 +207,15 @@ impl ElasticRing {
         }
     }
 
-    /// That of the ring to which pushes go.
+    /// The backlog of the spill, or of the resident ring if there is no spill.
     pub(super) fn backlog(&self) -> i64 {
         self.spill.pin().map_or_else(|| self.resident.backlog(), |it| it.get().ring.backlog())
     }
 
-    /// Returns true if no task that has been pushed to a spill will be found there from now on.
-    /// The caller must have no task that is older than those.
-    pub(super) fn pass_spill(&self) -> bool {
-        self.spill.pin().is_none_or(|pinned| {
-            let Spill { ring, passed, .. } = pinned.get();
-            let tail = ring.tail_sequence_number();
-            passed.store(tail, Relaxed);
-            // Pairs with the fence of a consumer that gives back a ticket: we see the head moved
-            // back, or it takes its task after all.
-            fence(SeqCst);
-            ring.backlog() <= 0 && ring.tail_sequence_number() == tail
-        })
+    /// Whether every task that was pushed to a spill has left it for good. A consumer that has drawn
+    /// one of them takes it from now on, even ahead of single-producer tasks.
+    pub(super) fn is_spill_drained(&self) -> bool {
+        self.spill.pin().is_none_or(|pinned| pinned.get().drained_tail().is_some())
     }
 
     /// Roughly how many entries it has.
@@ -217,7 +240,7 @@ impl ElasticRing {
         let mut due = Moment::now();
         if let Some(pinned) = self.spill.pin() {
             due = Moment::from_bits(pinned.get().last_deep.load(Relaxed)).plus(quiet);
-            if due.has_come() && pinned.get().ring.close_if_empty() {
+            if due.has_come() && pinned.get().close_if_drained() {
                 self.spill.retire(&pinned);
             }
         }

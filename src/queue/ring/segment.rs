@@ -8,7 +8,7 @@
 //! producers that come to it try again too. The idea is that of Nikolaev's SCQ (DISC 2019).
 //!
 //! The head says only where to look. A consumer that has few rivals reads it, and moves it past
-//! positions that are done. One that has many takes a *ticket*, a position of its own, by
+//! positions that are done. One that has many *draws* a position of its own, by
 //! fetch-and-add. If it finds no task there, it moves the head back. So every position before the
 //! head is done, or has a consumer that is looking at it.
 
@@ -74,7 +74,7 @@ impl Front {
         self.entry.is_tombstone()
     }
 
-    /// The task may be that of an earlier lap, if the holder of its ticket has stalled.
+    /// The task may be that of an earlier lap, if the consumer that drew it has stalled.
     #[inline]
     fn has_task(self) -> bool {
         self.entry.is_full() && self.entry.position() <= self.position
@@ -106,7 +106,7 @@ impl Segment {
 
     #[inline]
     pub(super) fn head(&self) -> u64 {
-        // Acquire: pairs with `pass` and `take_by_ticket`, for what those consumers had seen.
+        // Acquire: pairs with `pass` and `draw_and_take`, for what those consumers had seen.
         self.head.position.load(Acquire)
     }
 
@@ -160,7 +160,7 @@ impl Segment {
     }
 
     /// Finds the first task without taking it. If there is none, it returns the seal, with which
-    /// there never will be. No task can come later at a position before `skip_before`.
+    /// there never will be. It skips every unfinished push before the position `skip_before`.
     #[inline]
     pub(super) fn first(&self, skip_before: u64) -> Result<Front, Option<Seal>> {
         loop {
@@ -254,16 +254,16 @@ impl Segment {
         }
     }
 
-    /// Takes a ticket, and its task if that `is_next` in the queue. `None` does not mean that the
+    /// Draws a position, and takes its task if that `is_next` in the queue. `None` does not mean that the
     /// segment is empty, and the caller must then go on to `first`.
     ///
-    /// `is_passed` says whether the other consumers may have stopped looking at a position. They
-    /// must decide to do so only after a fence, and by the head.
+    /// `is_abandoned` says whether the others may have stopped looking at a position for good. Any
+    /// thread that stops must first make that true, then fence, and then find the head beyond it.
     #[inline]
-    pub(super) fn take_by_ticket(
+    pub(super) fn draw_and_take(
         &self,
         is_next: impl FnOnce() -> bool,
-        is_passed: impl FnOnce(u64) -> bool,
+        is_abandoned: impl FnOnce(u64) -> bool,
     ) -> Option<Popped<'_>> {
         loop {
             // Release: pairs with `head`.
@@ -272,21 +272,25 @@ impl Segment {
             let front = self.wait_for(position);
             if front.is_pending() || front.has_task() {
                 let popped = (front.has_task() && is_next()).then(|| self.finish(front)).flatten();
-                return popped.or_else(|| self.give_back(position, is_passed));
+                return popped.or_else(|| self.give_back(position, is_abandoned));
             }
         }
     }
 
-    /// Moves the head back to an unused ticket. If that comes too late for the others to see, it
+    /// Moves the head back to a position that was drawn in vain. If that comes too late for the others to see, it
     /// makes the position done itself, and returns any task that it finds there.
     #[cold]
-    fn give_back(&self, position: u64, is_passed: impl FnOnce(u64) -> bool) -> Option<Popped<'_>> {
+    fn give_back(
+        &self,
+        position: u64,
+        is_abandoned: impl FnOnce(u64) -> bool,
+    ) -> Option<Popped<'_>> {
         let open = || Some(self.front(position)).filter(|it| it.has_task() || it.is_pending());
         let move_back = |head| (head > position && open().is_some()).then_some(position);
         let _ = self.head.position.fetch_update(Relaxed, Relaxed, move_back);
         // Pairs with the fence of a consumer that is about to stop looking here.
         fence(SeqCst);
-        if self.tail().seal().is_none() && !is_passed(position) {
+        if self.tail().seal().is_none() && !is_abandoned(position) {
             return None;
         }
         loop {

@@ -114,12 +114,12 @@ impl Ring {
         fence(SeqCst);
     }
 
-    /// Closes the ring if it has no task, and no push under way. Returns whether it is closed.
-    pub(super) fn close_if_empty(&self) -> bool {
-        self.first_skipping(u64::MAX).is_err() && {
-            let segment = &self.chain.link(End::Front).segment;
-            segment.seal_if(Seal::Closed, |tail| tail <= segment.head()) == Some(Seal::Closed)
-        }
+    /// Closes the ring if no push has begun since this was its `tail_sequence_number`. Returns
+    /// whether it is closed.
+    pub(super) fn close_at(&self, sequence_number: u64) -> bool {
+        let link = self.chain.link(End::Back);
+        let is_unchanged = |tail| link.sequence_number(tail) == sequence_number;
+        link.segment.seal_if(Seal::Closed, is_unchanged) == Some(Seal::Closed)
     }
 
     #[inline(always)]
@@ -127,7 +127,7 @@ impl Ring {
         self.first_skipping(0)
     }
 
-    /// Like `first`. No task can come later with a sequence number below `skip_before`.
+    /// Like `first`, but it skips every unfinished push before this sequence number.
     #[inline(always)]
     pub(super) fn first_skipping(&self, skip_before: u64) -> Result<First<'_>, NoTask> {
         let mut link = self.chain.link(End::Front);
@@ -156,15 +156,15 @@ impl Ring {
         }
     }
 
-    /// `is_passed` takes a sequence number.
+    /// `is_abandoned` takes a sequence number.
     #[inline]
-    pub(super) fn take_by_ticket(
+    pub(super) fn draw_and_take(
         &self,
         is_next: impl FnOnce() -> bool,
-        is_passed: impl FnOnce(u64) -> bool,
+        is_abandoned: impl FnOnce(u64) -> bool,
     ) -> Option<Popped<'_>> {
         let link = self.chain.link(End::Front);
-        link.segment.take_by_ticket(is_next, |position| is_passed(link.sequence_number(position)))
+        link.segment.draw_and_take(is_next, |position| is_abandoned(link.sequence_number(position)))
     }
 
     pub(super) fn take_at(&self, sequence_number: u64) -> Option<Popped<'_>> {
@@ -179,7 +179,7 @@ impl Ring {
         link.sequence_number(link.segment.tail_position())
     }
 
-    /// How far the tail is ahead of the head. It is negative while tickets wait for tasks, and
+    /// How far the tail is ahead of the head. It is negative while consumers wait at drawn positions, and
     /// huge while the two are in different segments.
     pub(super) fn backlog(&self) -> i64 {
         let link = self.chain.link(End::Front);

@@ -70,9 +70,9 @@ fn the_elastic_ring_behaves_like_a_deque_while_it_spills_and_is_trimmed() {
                 _ => {
                     let end = if closed { NoTask::Closed } else { NoTask::Empty };
                     let expected = model.pop_front().map(|entry| entry.0).ok_or(end);
-                    let by_ticket = random.bool().then(|| ring.take_by_ticket(|| true, |_| false));
+                    let drawn = random.bool().then(|| ring.draw_and_take(|| true, |_| false));
                     let at_head = || ring.first().map(|first| first.take().unwrap());
-                    let popped = by_ticket.flatten().map_or_else(at_head, Ok);
+                    let popped = drawn.flatten().map_or_else(at_head, Ok);
                     assert_eq!(popped.map(|it| numbers.of(it)), expected, "seed {seed}");
                 }
             }
@@ -134,7 +134,7 @@ fn the_dual_ring_keeps_one_order_however_pushes_and_pops_are_split() {
                 }
                 _ => {
                     let short_cut = match random.u32(0..10) {
-                        0 => queue.pop_by_ticket(),
+                        0 => queue.draw_and_pop(),
                         _ => hint.as_mut().and_then(|hint| queue.pop_at(hint, || true)),
                     };
                     let popped =
