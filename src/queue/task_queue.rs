@@ -293,8 +293,8 @@ impl TaskQueue {
             return Ok(Dequeued::Keyed(task));
         }
         // A cursor has a hint for one lane only, and without one it cannot go on drawing positions.
-        let without_tickets = if rivals == Rivals::Many { Rivals::Few } else { rivals };
-        let pop = |lane: &'q Lane| lane.pop(&mut Hint::default(), without_tickets).ok();
+        let without_draws = if rivals == Rivals::Many { Rivals::Few } else { rivals };
+        let pop = |lane: &'q Lane| lane.pop(&mut Hint::default(), without_draws).ok();
         let urgent = self.others.iter().rev().find_map(pop);
         let popped = urgent.map_or_else(|| self.base.pop(&mut cursor.hint, rivals), Ok);
         cursor.hint.forget_head();
