@@ -74,7 +74,7 @@ macro_rules! atomic {
         }
     };
 }
-atomic!(AtomicU32, u32, swap, fetch_or);
+atomic!(AtomicU32, u32, swap, fetch_add, fetch_sub, fetch_or, fetch_and);
 atomic!(AtomicU64, u64, swap, fetch_add, fetch_sub, fetch_or, fetch_and);
 atomic!(AtomicPtr<T>, *mut T, swap);
 

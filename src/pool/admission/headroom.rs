@@ -35,7 +35,7 @@ impl Headroom {
     pub(super) fn note_overcommit(&self, last_ticket: Ticket) {
         // No store without a change, since workers may come here for every task.
         if self.overtaken_up_to.load(Relaxed) < last_ticket {
-            self.overtaken_up_to.fetch_max(last_ticket, Relaxed);
+            self.overtaken_up_to.store(last_ticket, Relaxed);
         }
     }
 
