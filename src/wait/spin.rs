@@ -52,12 +52,25 @@ impl Spinner {
         limit: Duration,
         ready: impl Fn() -> bool,
     ) -> bool {
+        self.until_with(watch, limit, ready, || ())
+    }
+
+    /// Like `until`, and calls `before_yield` each time that it gives up the CPU.
+    #[inline]
+    pub(crate) fn until_with(
+        self,
+        watch: &mut Stopwatch,
+        limit: Duration,
+        ready: impl Fn() -> bool,
+        mut before_yield: impl FnMut(),
+    ) -> bool {
         // A check changes nothing, so repeating it would show a model checker nothing new.
         let limit = if IS_MODEL { Duration::ZERO } else { limit };
         // A thread that waits for this CPU is held up for no longer than a wake would take.
         let mut next_yield = WAKE;
         while watch.reading() < limit {
             if self.cpu_is_contended() || self.probes && watch.reading() >= next_yield {
+                before_yield();
                 Self::yield_and_measure(watch);
                 next_yield = watch.reading() + WAKE;
                 if ready() {

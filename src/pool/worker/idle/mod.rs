@@ -33,7 +33,7 @@ pub(super) struct Idler<'pool> {
     last_wait: Wait,
     /// The tasks taken since the last wait or pause.
     tasks: u32,
-    /// Admission's mark, if the policy wants the submits counted.
+    /// Admission's mark at the end of the last pause, or at the first yield of the last spin.
     mark: Option<u64>,
     /// Time spent idle since the pool last needed this worker.
     unneeded_for: Duration,
@@ -115,18 +115,19 @@ impl<'pool> Idler<'pool> {
             wait: mem::take(&mut self.last_wait),
             tasks: mem::take(&mut self.tasks),
             worked: self.watch.restart(),
-            submitted: self.mark.map_or(0, |mark| admission.acquired_since(mark)),
+            submitted: self.mark.take().map_or(0, |mark| admission.acquired_since(mark)),
             cpu_is_shared: spinner.cpu_is_contended(),
         };
-        let plan = self.policy.plan(self.config.idle, seen);
-        if let Plan::Pause(length) = plan {
-            spinner.pause(length);
-        }
-        self.mark = self.policy.needs_submitted().then(|| admission.mark());
-        if let Plan::Wait { spin, probes, sleep } = plan {
-            admission.signal_drained();
-            self.last_wait = self.spin_and_sleep(spinner.probing(probes), spin, sleep);
-            self.unneeded_for += self.watch.reading();
+        match self.policy.plan(self.config.idle, seen) {
+            Plan::Pause(length) => {
+                spinner.pause(length);
+                self.mark = Some(admission.mark());
+            }
+            Plan::Wait { spin, probes, sleep } => {
+                admission.signal_drained();
+                self.last_wait = self.spin_and_sleep(spinner.probing(probes), spin, sleep);
+                self.unneeded_for += self.watch.reading();
+            }
         }
     }
 
@@ -140,7 +141,13 @@ impl<'pool> Idler<'pool> {
             (true, true) => REVIEW,
         };
         let (queue, limit) = (&self.pool.queue, spin.min(REVIEW).min(keep_alive_left));
-        let saw_task = spinner.until(&mut self.watch, limit, || queue.has_task_or_is_closed());
+        let take_mark = || {
+            if self.mark.is_none() && self.policy.judges_yields() {
+                self.mark = Some(self.pool.admission.mark());
+            }
+        };
+        let has_task = || queue.has_task_or_is_closed();
+        let saw_task = spinner.until_with(&mut self.watch, limit, has_task, take_mark);
         let spun = self.watch.reading();
         if saw_task || spin > REVIEW {
             let ending = if saw_task { Ending::SawTask } else { Ending::ByItself };

@@ -6,7 +6,8 @@
 //! 1. **A spin is paid for in advance.** A stream of tasks earns a budget in proportion to its
 //!    length. So a short burst ends in a short spin, and a steady stream outlasts a short delay.
 //! 2. **A second spinner must be busy.** A worker that sees a task go to another was not needed for
-//!    it. It spins on only while it has lately worked for longer than it has spun.
+//!    it. It spins on only while it has lately worked for longer than it has spun, or
+//!    was woken soon after it went to sleep.
 //! 3. **Only a yield shows that a CPU is shared.** It may cost a time slice, so a worker yields
 //!    only with cause, and not for a long while after such a loss.
 //! 4. **A flood is left to get ahead.** To chase its producer would pull each slot away while it is
@@ -64,7 +65,7 @@ pub(super) struct Observation {
     /// The tasks that it ran after that wait, and the time that they took.
     pub(super) tasks: u32,
     pub(super) worked: Duration,
-    /// The tasks submitted since the end of a pause, or the start of a spin that may yield.
+    /// The tasks submitted since the end of a pause, or the first yield of a spin.
     pub(super) submitted: u64,
     /// Whether its last yield let another thread run, which soon gave the CPU back.
     pub(super) cpu_is_shared: bool,
@@ -156,9 +157,9 @@ impl IdlePolicy {
         Plan::Wait { spin, probes, sleep }
     }
 
-    /// Whether the next observation needs `submitted`. To count that costs a submit a cache miss.
-    pub(super) fn needs_submitted(&self) -> bool {
-        self.has_paused || self.may_yield
+    /// Whether a yield in this spin needs `submitted`. To count that costs a submit a cache miss.
+    pub(super) fn judges_yields(&self) -> bool {
+        self.may_yield
     }
 
     /// A gap ends with a task or a wake, and may span several waits.
@@ -194,6 +195,10 @@ impl IdlePolicy {
         }
         if !self.has_stream_ended {
             self.gap = gap;
+            if wait.ending == Ending::Woken {
+                // The wake rule wanted it back at once, so it was needed after all.
+                self.work_credit += LONGEST_GAP;
+            }
             self.budget += gap / BUDGET_DIVISOR;
         }
         if mem::replace(&mut self.was_woken_early, tasks == 0) {

@@ -135,6 +135,15 @@ fn a_worker_that_loses_tasks_to_another_spins_on_only_if_it_is_busy() {
 }
 
 #[test]
+fn a_second_worker_that_was_woken_soon_after_its_sleep_outlasts_a_lost_task() {
+    for (slept, stays) in [(10 * US, true), (MS, false)] {
+        let mut worker = Worker::warm(1, 16);
+        assert!(worker.wait(10 * US, 0) && !worker.wait(slept, 1));
+        assert_eq!(worker.wait(10 * US, 0) && worker.wait(10 * US, 1), stays);
+    }
+}
+
+#[test]
 fn a_worker_without_a_rival_spins_whatever_its_index() {
     let mut worker = Worker::warm(7, 16);
     worker.stream(20 * US, 1000);
@@ -181,7 +190,7 @@ fn beside_a_busy_submitter_a_worker_seldom_yields_and_hardly_spins() {
 fn a_time_slice_that_went_to_a_flood_starts_no_cool_down() {
     for (submitted, yields_again) in [(300, false), (8000, true)] {
         let mut worker = Worker::warm(1, 2);
-        assert!(worker.wait_on_submitters_cpu() && worker.policy.needs_submitted());
+        assert!(worker.wait_on_submitters_cpu() && worker.policy.judges_yields());
         worker.seen.submitted = submitted;
         assert_eq!(worker.spin().1, yields_again);
     }
@@ -192,7 +201,6 @@ fn pauses_go_on_while_a_flood_flows_and_grow_rare_for_a_sender_that_waits() {
     let mut worker = Worker::new(0, 2);
     let mut streak = worker.tasks_until_pause();
     for (tasks, submitted, is_flood) in [(300, 20, true), (300, 0, false), (1, 1, false)] {
-        assert!(worker.policy.needs_submitted());
         worker.seen = Observation { tasks, submitted, ..Observation::default() };
         assert_eq!(matches!(worker.plan(), Plan::Pause(_)), is_flood);
         if !is_flood {
