@@ -55,7 +55,7 @@ impl TaskOptions<'_> {
     /// Limits the task's time in the queue, in place of the pool's
     /// [own limit](crate::Builder::expires_in). Such a task is inline up to 40 bytes.
     ///
-    /// A task that expires is dropped unrun, usually by a worker. To learn which one it was, keep
+    /// A task that expires is dropped unrun, and frees its room. To learn which one it was, keep
     /// its handle, or give it a capture with a `Drop`.
     #[inline]
     pub fn expires_in(mut self, limit: Duration) -> Self {
