@@ -71,3 +71,12 @@ impl fmt::Display for Stream {
         self.profile.iter().try_for_each(|profile| write!(f, "\n{}", profile.report(TASKS as u64)))
     }
 }
+
+#[test]
+fn light_work_after_a_busy_spell_keeps_one_core_awake() {
+    for (cores, gap) in [(16, LIGHT_GAP), (16, 3 * US), (64, LIGHT_GAP)] {
+        let (options, _) = Options::parse(std::iter::empty()).unwrap();
+        let stream = run(cores, gap, options);
+        assert!(stream.cores_awake < 1.5 && stream.latencies[TASKS / 2] < US, "{cores}: {stream}");
+    }
+}
