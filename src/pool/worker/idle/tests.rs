@@ -217,9 +217,8 @@ fn a_worker_that_is_not_to_spin_does_not_pause_either() {
     {
         let mut worker = Worker { idle, ..Worker::new(0, 2) };
         worker.end_wait(NONE, NONE, u32::MAX);
-        assert!(
-            matches!(worker.plan(), Plan::Wait { spin: NONE, sleep: planned, .. } if planned == sleep)
-        );
+        let Plan::Wait { spin, sleep: planned, .. } = worker.plan() else { panic!("a pause") };
+        assert_eq!((spin, planned), (NONE, sleep));
     }
 }
 
