@@ -14,7 +14,6 @@ use self::policy::{Ending, IdlePolicy, Observation, Plan, Wait};
 use crate::pool::admission::ProducerToken;
 use crate::pool::config::{Idle, IdleConfig};
 use crate::pool::shared::Pool;
-use crate::queue::TAIL_REFRESH_INTERVAL;
 use crate::wait::{Deadline, Spinner, Stopwatch, WaiterSlot};
 
 /// How often a spinning worker looks at the settings and asks whether it is needed, and one that
@@ -61,9 +60,6 @@ impl<'pool> Idler<'pool> {
     #[inline]
     pub(super) fn note_task(&mut self) {
         self.tasks = self.tasks.wrapping_add(1);
-        if self.tasks % TAIL_REFRESH_INTERVAL == u32::from(self.mark.is_some()) {
-            self.pool.queue.refresh_cached_tail();
-        }
         if self.tasks == 1 && (self.last_wait.ending == Ending::Woken || self.is_needed()) {
             self.unneeded_for = Duration::ZERO;
         }
