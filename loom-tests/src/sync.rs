@@ -1,6 +1,7 @@
 //! Replaces the facade `src/sync.rs` with loom's types, and works round what loom cannot see.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::atomic::Ordering::{self, Relaxed, SeqCst};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, RwLock};
 
 pub(crate) type Counter = std::sync::atomic::AtomicU64;
 
-/// A plain loom atomic, without the `twin` that `atomic!` adds below. Its writer does not load it
+/// A plain loom atomic, without the `Twins` that `atomic!` adds below. Its writer does not load it
 /// first, and its loads need not be tried in every order.
 pub(crate) type Setting = loom::sync::atomic::AtomicU64;
 
@@ -42,28 +43,112 @@ macro_rules! const_thread_local {
 }
 pub(crate) use const_thread_local as thread_local;
 
-/// Wraps a loom atomic so that loom finds more races.
+/// Makes loom find more races.
 ///
-/// Loom remembers only the last access to an atomic. If that is a thread's own load, it overlooks
-/// that the thread's next write races with another thread's earlier load. So each load also
-/// modifies a second atomic, the `twin`, with no ordering. That makes loom try the loads in every
-/// order.
+/// Loom remembers only the last access to an atomic. If that is a load, it overlooks that the next
+/// write races with other threads' earlier loads too. So an atomic has a *twin* for each thread,
+/// which that thread's loads modify, with no ordering. A write first modifies the twins of those
+/// that have loaded, and so races with each of them. Loads still do not race with each other.
+#[derive(Default)]
+struct Twins {
+    /// A bit for each thread that has loaded since the last write. Loom does not see it.
+    readers: std::sync::atomic::AtomicU8,
+    /// For each thread, 1 plus the index of its twin in `TWINS`, or 0 before its first load.
+    indexes: [std::sync::atomic::AtomicU8; loom::MAX_THREADS],
+}
+
+/// Each fence visits all of loom's atomics, so a thread has only this many twins. Atomics that
+/// share one add schedules, but hide none.
+const TWINS_PER_THREAD: usize = 24;
+
+std::thread_local! {
+    static TWINS: RefCell<Vec<Rc<loom::sync::atomic::AtomicU8>>> = RefCell::default();
+    /// How many twins each thread has asked for.
+    static TWINS_TAKEN: [Cell<usize>; loom::MAX_THREADS] = Default::default();
+}
+
+impl Twins {
+    #[track_caller]
+    fn touch(&self, thread: usize) {
+        let index = &self.indexes[thread];
+        if index.load(Relaxed) == 0 {
+            let taken = TWINS_TAKEN.with(|taken| taken[thread].replace(taken[thread].get() + 1));
+            index.store((1 + thread * TWINS_PER_THREAD + taken % TWINS_PER_THREAD) as u8, Relaxed);
+        }
+        // Loom may switch threads in the access, so nothing stays borrowed.
+        let twin = TWINS.with_borrow(|twins| twins[usize::from(index.load(Relaxed)) - 1].clone());
+        twin.fetch_add(0, Relaxed);
+    }
+
+    #[track_caller]
+    fn load<T>(&self, load: impl FnOnce() -> T) -> T {
+        let thread = thread_index();
+        self.touch(thread);
+        let value = load();
+        self.readers.fetch_or(1 << thread, Relaxed);
+        value
+    }
+
+    #[track_caller]
+    fn before_write(&self) {
+        let others = self.readers.swap(0, Relaxed) & !(1 << thread_index());
+        for thread in (0..loom::MAX_THREADS).filter(|thread| others & 1 << thread != 0) {
+            self.touch(thread);
+        }
+    }
+}
+
+/// Numbers the threads of one run of a model.
+fn thread_index() -> usize {
+    loom::thread_local! {
+        static INDEX: usize = THREADS.replace(THREADS.get() + 1);
+    }
+    // A thread in its destructors shares the first thread's twins.
+    INDEX.try_with(|&index| index).unwrap_or(0)
+}
+
+/// For the start of each run of a model.
+pub(crate) fn reset() {
+    THREADS.set(0);
+    TWINS.set((0..loom::MAX_THREADS * TWINS_PER_THREAD).map(|_| Rc::new(0.into())).collect());
+    TWINS_TAKEN.with(|taken| taken.iter().for_each(|count| count.set(0)));
+    // The clock starts above zero so that adding `Duration::MAX` overflows, as on a real one.
+    NOW.set(Duration::from_secs(1));
+}
+
 macro_rules! atomic {
-    ($name:ident $(<$param:ident>)?, $value:ty) => {
+    ($name:ident $(<$param:ident>)?, $value:ty $(, $modify:ident)*) => {
         pub(crate) struct $name$(<$param>)? {
             value: loom::sync::atomic::$name$(<$param>)?,
-            twin: loom::sync::atomic::AtomicU8,
+            twins: Twins,
         }
 
         impl$(<$param>)? $name$(<$param>)? {
             pub(crate) fn new(value: $value) -> Self {
-                Self { value: loom::sync::atomic::$name::new(value), twin: 0.into() }
+                Self { value: loom::sync::atomic::$name::new(value), twins: Twins::default() }
             }
 
             #[track_caller]
             pub(crate) fn load(&self, order: Ordering) -> $value {
-                self.twin.fetch_add(0, Relaxed);
-                self.value.load(order)
+                self.twins.load(|| self.value.load(order))
+            }
+
+            #[track_caller]
+            pub(crate) fn store(&self, value: $value, order: Ordering) {
+                self.twins.before_write();
+                self.value.store(value, order);
+            }
+
+            #[track_caller]
+            pub(crate) fn compare_exchange(
+                &self,
+                old: $value,
+                new: $value,
+                success: Ordering,
+                failure: Ordering,
+            ) -> Result<$value, $value> {
+                self.twins.before_write();
+                self.value.compare_exchange(old, new, success, failure)
             }
 
             #[track_caller]
@@ -82,24 +167,24 @@ macro_rules! atomic {
                 }
                 Err(seen)
             }
-        }
 
-        impl$(<$param>)? std::ops::Deref for $name$(<$param>)? {
-            type Target = loom::sync::atomic::$name$(<$param>)?;
-
-            fn deref(&self) -> &Self::Target {
-                &self.value
-            }
+            $(#[track_caller]
+            pub(crate) fn $modify(&self, value: $value, order: Ordering) -> $value {
+                self.twins.before_write();
+                self.value.$modify(value, order)
+            })*
         }
     };
 }
-atomic!(AtomicU32, u32);
-atomic!(AtomicU64, u64);
-atomic!(AtomicPtr<T>, *mut T);
+atomic!(AtomicU32, u32, swap, fetch_add, fetch_or, fetch_and);
+atomic!(AtomicU64, u64, swap, fetch_add, fetch_sub, fetch_or, fetch_and);
+atomic!(AtomicPtr<T>, *mut T, swap);
 
 std::thread_local! {
     /// One clock for a whole model, since loom runs all its threads on one real thread.
     static NOW: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+    /// How many threads have asked for their index.
+    static THREADS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// A time that moves only when a timed wait expires.
@@ -107,12 +192,6 @@ std::thread_local! {
 pub(crate) struct Instant(Duration);
 
 impl Instant {
-    /// Restarts the clock. It starts above zero so that adding `Duration::MAX` overflows, as it
-    /// does on a real clock.
-    pub(crate) fn reset() {
-        NOW.set(Duration::from_secs(1));
-    }
-
     pub(crate) fn now() -> Self {
         Self(NOW.get())
     }

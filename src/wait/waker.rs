@@ -121,7 +121,10 @@ impl WakerCell {
             // SAFETY: we set the first `IN_USE` bit.
             let previous = self.waiter.with_mut(|slot| unsafe { slot.replace(waiter) });
             self.unlock();
-            swallow(|| drop(previous));
+            // Only a task's waker is user code, for which a worker would count as unavailable.
+            if let Some(Waiter::Task(waker)) = previous {
+                swallow(|| drop(waker));
+            }
         } else {
             outcome = Err(waiter);
         }

@@ -11,7 +11,7 @@ use std::{env, panic};
 pub(super) use loom::thread::spawn;
 
 use crate::pool::{Builder, Queue, ThreadPool};
-use crate::sync::{Flag, Instant, UnsafeCell};
+use crate::sync::{Flag, UnsafeCell};
 
 std::thread_local! {
     static PANICKED: Cell<bool> = const { Cell::new(false) };
@@ -56,7 +56,7 @@ fn run(preemption_bound: Option<usize>, model: impl Fn() + Send + Sync + 'static
     builder.check(move || {
         assert_calm();
         count.fetch_add(1, Relaxed);
-        Instant::reset();
+        crate::sync::reset();
         model();
     });
     assert_calm();

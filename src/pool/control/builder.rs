@@ -160,8 +160,8 @@ impl Builder {
     /// not apply to the tasks of a [`Scheduler`](crate::Scheduler).
     ///
     /// A task past its limit does not run, and its outcome is
-    /// [`Expired`](crate::TaskError::Expired). It leaves the pool when a worker gets to it, or at
-    /// its limit if a thread is joining it.
+    /// [`Expired`](crate::TaskError::Expired). It takes no room from then on, and a handle that is
+    /// joined or awaited resolves then, even if every worker is stuck.
     pub fn expires_in(mut self, limit: Duration) -> Self {
         self.expires_in = Some(limit);
         self
@@ -171,8 +171,8 @@ impl Builder {
     /// queue, so that the first tasks pay for none of it.
     ///
     /// A bounded queue takes up to 256 bytes for each task of its capacity, which may be 1,000,000
-    /// at most; each priority level counts as a queue. An unbounded one starts with the memory of
-    /// the default queue.
+    /// at most; each priority level or shard counts as a queue. An unbounded one starts with the
+    /// memory of the default queue.
     pub fn prestart(mut self, prestart: bool) -> Self {
         self.prestart = prestart;
         self

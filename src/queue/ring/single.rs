@@ -152,16 +152,21 @@ impl SingleProducerRing {
     pub(super) fn first(&self) -> Option<First<'_>> {
         let mut link = self.chain.link(End::Front);
         loop {
-            // This is read first, since the segment's last task comes before its next link.
-            let has_ended = link.has_next();
             let at = HeadHint { segment: &link.segment, position: link.segment.head() };
-            let entry = at.segment.slots.at(at.position).entry();
-            if entry.position() == at.position {
-                return Some(First { at, is_tombstone: entry.is_tombstone() });
+            let entry = || at.segment.slots.at(at.position).entry();
+            let seen = entry();
+            if seen.position() == at.position {
+                return Some(First { at, is_tombstone: seen.is_tombstone() });
             }
             // A higher position is that of a later lap, so our copy of the head is out of date.
-            if entry.position() < at.position {
-                link = has_ended.then(|| self.chain.advance(End::Front, link))?;
+            if seen.position() < at.position {
+                if !link.has_next() {
+                    return None;
+                }
+                // The segment's last task comes before its next link, and we may have missed it.
+                if entry() == seen {
+                    link = self.chain.advance(End::Front, link);
+                }
             }
         }
     }
