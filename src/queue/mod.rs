@@ -41,4 +41,4 @@ mod task_queue;
 pub(crate) use lane::{Purpose, Rivals};
 pub(crate) use ring::NoTask;
 pub(crate) use shards::{UsedShards, thread_number};
-pub(crate) use task_queue::{Order, Reserved, TaskQueue};
+pub(crate) use task_queue::{Cursor, Order, Reserved, TaskQueue};

@@ -78,6 +78,13 @@ pub(crate) struct Cursor<'queue> {
     pops_left: u64,
 }
 
+impl Cursor<'_> {
+    /// Makes the next pop begin a turn, and so prefetch.
+    pub(crate) fn expect_backlog(&mut self) {
+        self.pops_left = 0;
+    }
+}
+
 /// The sole right to the next slot of a lane's single-producer ring.
 pub(crate) struct Reserved<'queue> {
     slot: ReservedSlot<'queue>,

@@ -234,7 +234,7 @@ impl Worker {
                     if idler.retire_if_due() {
                         return;
                     }
-                    idler.wait();
+                    idler.wait(&mut cursor);
                     pool.workers.help_to_wake(&pool.admission, &pool.queue);
                 }
                 Err(NoTask::Closed) => break,

@@ -129,7 +129,7 @@ impl ElasticRing {
     #[cold]
     fn add_spill(&self) {
         self.spill.set_if_none(Spill {
-            ring: Ring::new(self.resident.largest(), usize::MAX, Touch::OnUse),
+            ring: Ring::new(self.resident.largest(), usize::MAX, Touch::IfSmall),
             id: RingId::spill(self.spills.fetch_add(1, Relaxed)),
             last_deep: Counter::new(Moment::now().to_bits()),
             abandoned_before: AtomicU64::new(0),

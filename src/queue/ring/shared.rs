@@ -100,7 +100,7 @@ impl Ring {
     #[cold]
     fn grow(&self, link: &Link<Segment>) -> Option<Seal> {
         let len = Some(link.segment.len()).filter(|&len| len < self.largest)?;
-        link.extend(|| Segment::new(2 * len, Touch::OnUse));
+        link.extend(|| Segment::new(2 * len, Touch::IfSmall));
         link.segment.seal_if(Seal::Grown, |_| true)
     }
 

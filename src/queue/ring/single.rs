@@ -141,7 +141,7 @@ impl SingleProducerRing {
         // A cell that a slow consumer still holds is no reason to grow.
         (len < self.largest && segment.tail.load(Relaxed) >= segment.head() + len as u64).then(
             || {
-                link.extend(|| Segment::new(self.largest.min(GROWTH * len), Touch::OnUse));
+                link.extend(|| Segment::new(self.largest.min(GROWTH * len), Touch::IfSmall));
                 self.chain.advance(End::Back, link)
             },
         )

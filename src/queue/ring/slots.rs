@@ -13,12 +13,17 @@ use crate::sync::{AtomicU64, Counter, IS_MODEL};
 /// How many slots ahead a thread prefetches, so that it does not wait for another core's cache.
 const PREFETCH_DISTANCE: u64 = 32;
 
+/// This many slots are a MiB, which takes well under a millisecond to touch.
+const SMALL: usize = 16_384;
+
 /// When the pages of a new segment are touched.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Touch {
     Now,
-    /// By the pushes that reach them. The allocation then takes microseconds, whatever its size.
-    OnUse,
+    /// In a large segment, by the pushes that reach them, so that its size costs no time. That is
+    /// wrong for a small one: a page that a consumer reads first takes two faults, and the second
+    /// interrupts every core.
+    IfSmall,
 }
 
 pub(super) struct Slots {
@@ -40,7 +45,7 @@ impl Slots {
         let mut memory = vec![0u64; (len + 1) * (size_of::<Slot>() / size_of::<u64>())];
         let first = memory.as_mut_ptr().map_addr(|at| at.next_multiple_of(align_of::<Slot>()));
         let first = NonNull::new(first.cast::<Slot>()).expect("a vector's pointer is not null");
-        if touch == Touch::Now || IS_MODEL {
+        if touch == Touch::Now || len <= SMALL || IS_MODEL {
             // SAFETY: the spare slot leaves room for the alignment. A write of zeroes to zeroed
             // memory would be left out unless it is volatile.
             (0..len).for_each(|index| unsafe { first.add(index).write_volatile(Slot::new()) });

@@ -14,6 +14,7 @@ use self::policy::{Ending, IdlePolicy, Observation, Plan, Wait};
 use crate::pool::admission::ProducerToken;
 use crate::pool::config::{Idle, IdleConfig};
 use crate::pool::shared::Pool;
+use crate::queue::Cursor;
 use crate::wait::{Deadline, Spinner, Stopwatch, WaiterSlot};
 
 /// How often a spinning worker looks at the settings and asks whether it is needed, and one that
@@ -105,7 +106,7 @@ impl<'pool> Idler<'pool> {
     }
 
     /// Returns when there may be a task, or it may be time to retire.
-    pub(super) fn wait(&mut self) {
+    pub(super) fn wait(&mut self, cursor: &mut Cursor<'_>) {
         let (admission, spinner) = (&self.pool.admission, self.pool.settings.cpus.spinner());
         let seen = Observation {
             wait: mem::take(&mut self.last_wait),
@@ -118,6 +119,7 @@ impl<'pool> Idler<'pool> {
             Plan::Pause(length) => {
                 spinner.pause(length);
                 self.mark = Some(admission.mark());
+                cursor.expect_backlog();
             }
             Plan::Wait { spin, probes, sleep } => {
                 admission.signal_drained();
