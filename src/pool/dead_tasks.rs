@@ -14,13 +14,13 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use super::admission::Admission;
-use super::worker_set::WorkerSet;
+use super::worker_set::{PoolId, WorkerSet};
 use crate::queue::{Purpose, TaskQueue};
 use crate::sync::{
     AtomicU32, AtomicU64, Counter, Mutex, MutexGuard, fence, fence_after_rmw, lock, scaled, thread,
 };
 use crate::task::{self, Exit, Location, RawTask, Reporter, TaskError, Tombstone, Withdrawal};
-use crate::wait::Moment;
+use crate::wait::{Moment, ParkToken};
 
 /// Fewer tombstones than this are left alone, unless the capacity is smaller still.
 const WORTH_COMPACTING: usize = scaled(128, 1);
@@ -35,6 +35,7 @@ const SWEEP_RETRY: Duration = Duration::from_micros(50);
 /// The parts of a pool that the removal of dead tasks involves.
 #[derive(Clone, Copy)]
 pub(super) struct Parts<'pool> {
+    pub(super) id: PoolId,
     pub(super) queue: &'pool TaskQueue,
     pub(super) admission: &'pool Admission,
     pub(super) workers: &'pool WorkerSet,
@@ -44,23 +45,30 @@ pub(super) struct Parts<'pool> {
 /// What a compaction has taken out of the queue, and has uncounted.
 #[must_use]
 struct Removed {
-    _tombstones: Vec<RawTask>,
+    tombstones: Vec<RawTask>,
     expired: Vec<RawTask>,
     /// How many permits went back.
     permits: usize,
 }
 
 impl Removed {
-    /// Does the part that may run user code. Returns whether any permit went back.
+    /// Does the part that may run user code. Returns whether there was any entry at all.
     fn finish(self, pool: Parts<'_>) -> bool {
         // Pairs with the fence of a worker that went to sleep while a task was being moved.
         fence(SeqCst);
         pool.workers.wake_as_needed(pool.admission, pool.queue);
-        for mut task in self.expired {
-            task::abandon(&mut task, TaskError::Expired, pool.reporter);
+        // Waiters are told first, since a destructor may need something that they hold.
+        (0..self.permits).for_each(|_| pool.admission.signal_room());
+        // A destructor that submits a task must not wait for room behind our own submit.
+        pool.id.call_back(|| {
+            for mut task in self.expired {
+                task::abandon(&mut task, TaskError::Expired, pool.reporter);
+            }
+        });
+        if self.permits > 0 {
+            pool.admission.signal_release();
         }
-        (0..self.permits).for_each(|_| pool.admission.signal_release());
-        self.permits > 0
+        self.permits > 0 || !self.tombstones.is_empty()
     }
 }
 
@@ -191,7 +199,7 @@ impl DeadTasks {
             }
             kind.is_some()
         });
-        Removed { _tombstones: tombstones.collect(), expired: dead, permits }
+        Removed { tombstones: tombstones.collect(), expired: dead, permits }
     }
 
     /// For a submitter that has queued a task which can expire, and has fenced since. Returns true
@@ -224,7 +232,7 @@ impl DeadTasks {
         Moment::from_bits(earliest).min(queue.earliest_keyed_deadline())
     }
 
-    /// Drops some expired tasks, if there are any. Returns whether there were.
+    /// Drops some expired tasks, if there are any. Returns true if another call may find more.
     #[inline(never)]
     pub(super) fn sweep(&self, pool: Parts<'_>) -> bool {
         let now = Moment::now();
@@ -234,11 +242,15 @@ impl DeadTasks {
         }
         let keyed = self.uncount(pool.queue.remove_expired_keyed(now), pool.admission).finish(pool);
         let began = || now.min(Moment::from_bits(self.compaction_began.load(Relaxed)));
+        let mut _park_token = None;
         while !keyed && is_due() && !pool.workers.ctl().is_shut_down() {
             match self.compaction.try_lock() {
                 Ok(compacting) => return self.sweep_lanes(compacting, now, pool),
                 Err(_) if began().plus(SWEEP_WAIT).has_come() => break,
-                Err(_) => thread::park_timeout(SWEEP_RETRY),
+                Err(_) => {
+                    thread::park_timeout(SWEEP_RETRY);
+                    _park_token.get_or_insert_with(ParkToken::restored_on_drop);
+                }
             }
         }
         keyed

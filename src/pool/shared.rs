@@ -68,7 +68,7 @@ impl Pool {
 
     pub(super) fn parts(&self) -> Parts<'_> {
         let Self { queue, admission, workers, reporter, .. } = self;
-        Parts { queue, admission, workers, reporter }
+        Parts { id: self.id, queue, admission, workers, reporter }
     }
 
     pub(super) fn is_stopped(&self) -> bool {

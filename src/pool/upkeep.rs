@@ -15,15 +15,17 @@ const TRIM_RETRY: Duration = Duration::from_millis(50);
 /// Stands for a keep-alive that never ends, so that idle workers find a trim planned.
 const LONGEST_TRIM_DELAY: Duration = Duration::from_secs(24 * 3600);
 
+/// Lets a sweep gather the tasks that expire close together.
+const SHORTEST_SWEEP_DELAY: Duration = Duration::from_millis(1);
 /// A sweep is planned no further ahead than this, since it is not called off when the need ends.
 const LONGEST_SWEEP_DELAY: Duration = Duration::from_secs(1);
 /// With more tasks than this, about a MiB of them, expired ones are swept without being asked for.
 const PILE: usize = 16_384;
 
 /// The `Moment` for which a call has been set, so that it is set only once.
-struct Plan(AtomicU64);
+struct DueTime(AtomicU64);
 
-impl Plan {
+impl DueTime {
     fn new() -> Self {
         Self(AtomicU64::new(Moment::NEVER.to_bits()))
     }
@@ -52,13 +54,13 @@ impl Plan {
 }
 
 pub(super) struct Upkeep {
-    trim: Plan,
-    sweep: Plan,
+    trim: DueTime,
+    sweep: DueTime,
 }
 
 impl Upkeep {
     pub(super) fn new() -> Self {
-        Self { trim: Plan::new(), sweep: Plan::new() }
+        Self { trim: DueTime::new(), sweep: DueTime::new() }
     }
 
     /// For a worker that has run out of tasks, and has fenced since.
@@ -103,14 +105,19 @@ impl Upkeep {
     #[inline(never)]
     pub(super) fn plan_sweep(&self, pool: &Pool) {
         let deadline = pool.dead_tasks.earliest_deadline(&pool.queue);
-        let is_needed = || pool.admission.waiting() > 0 || pool.admission.holds_more_than(PILE);
+        let is_needed = || {
+            // A future that is no longer polled counts as waiting, even in an idle pool.
+            pool.admission.holds_more_than(if pool.admission.waiting() > 0 { 0 } else { PILE })
+        };
         if deadline >= self.sweep.time() || pool.workers.ctl().is_shut_down() || !is_needed() {
             return;
         }
-        let time = deadline.min(Moment::after(LONGEST_SWEEP_DELAY));
+        let time =
+            deadline.clamp(Moment::after(SHORTEST_SWEEP_DELAY), Moment::after(LONGEST_SWEEP_DELAY));
         let sweep = move |pool: &Pool| {
             if pool.upkeep.sweep.finish(time) {
-                pool.dead_tasks.sweep(pool.parts());
+                // One sweep stops early once it has found something.
+                while pool.dead_tasks.sweep(pool.parts()) && pool.admission.holds_more_than(PILE) {}
                 pool.upkeep.plan_sweep(pool);
             }
         };

@@ -24,10 +24,10 @@ const KEPT_SLOTS: usize = scaled(16_384, 4);
 /// One submitter may fill a whole sharded queue, so the shards share this many times as much.
 const FULL_SIZE_SHARDS: usize = 4;
 
-/// A worker's *turn* is the tasks that it pops before it looks how far it can prefetch, and moves
+/// A worker's *visit* is the tasks that it pops before it looks how far it can prefetch, and moves
 /// on to the next shard. It is as long as the shard's backlog, within these bounds.
-const SHORTEST_TURN: u64 = scaled(20, 1) as u64;
-const LONGEST_TURN: u64 = 256;
+const SHORTEST_VISIT: u64 = scaled(20, 1) as u64;
+const LONGEST_VISIT: u64 = 256;
 
 /// The order in which tasks leave the queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,12 +74,12 @@ pub(crate) struct Cursor<'queue> {
     lane: &'queue Lane,
     index: usize,
     hint: Hint<'queue>,
-    /// What is left of its turn.
+    /// What is left of its visit.
     pops_left: u64,
 }
 
 impl Cursor<'_> {
-    /// Makes the next pop begin a turn, and so prefetch.
+    /// Makes the next pop begin a visit, and so prefetch.
     pub(crate) fn expect_backlog(&mut self) {
         self.pops_left = 0;
     }
@@ -203,7 +203,7 @@ impl TaskQueue {
     /// Consumers with different `number`s start at different shards.
     pub(crate) fn cursor(&self, number: usize) -> Cursor<'_> {
         let index = if self.order == Order::Sharded { number & self.others.len() } else { 0 };
-        Cursor { lane: self.lane(index), index, hint: Hint::default(), pops_left: SHORTEST_TURN }
+        Cursor { lane: self.lane(index), index, hint: Hint::default(), pops_left: SHORTEST_VISIT }
     }
 
     /// Takes the most urgent task.
@@ -214,7 +214,7 @@ impl TaskQueue {
         rivals: impl FnOnce() -> Rivals,
     ) -> Result<Dequeued<'q>, NoTask> {
         if cursor.pops_left == 0 {
-            self.begin_turn(cursor);
+            self.begin_visit(cursor);
         }
         cursor.pops_left -= 1;
         if let Some(popped) = cursor.lane.pop_at(&mut cursor.hint) {
@@ -224,26 +224,27 @@ impl TaskQueue {
             Order::Fifo => self.base.pop(&mut cursor.hint, rivals()).map(Dequeued::InLane),
             _ => self.pop_from_any(cursor, rivals()),
         }
-        .inspect_err(|_| cursor.pops_left = SHORTEST_TURN)
+        .inspect_err(|_| cursor.pops_left = SHORTEST_VISIT)
     }
 
     #[inline(never)]
-    fn begin_turn<'q>(&'q self, cursor: &mut Cursor<'q>) {
+    fn begin_visit<'q>(&'q self, cursor: &mut Cursor<'q>) {
         if self.order == Order::Sharded {
             let has_task = |&index: &usize| self.lane(index).look().is_ok();
             let next = self.used.starting_at(cursor.index + 1).find(has_task);
             self.move_to(next.unwrap_or(cursor.index), cursor);
-            cursor.pops_left = cursor.lane.refresh(LONGEST_TURN).clamp(SHORTEST_TURN, LONGEST_TURN);
+            cursor.pops_left =
+                cursor.lane.refresh(LONGEST_VISIT).clamp(SHORTEST_VISIT, LONGEST_VISIT);
         } else {
-            self.lanes().for_each(|lane| _ = lane.refresh(LONGEST_TURN));
-            cursor.pops_left = LONGEST_TURN;
+            self.lanes().for_each(|lane| _ = lane.refresh(LONGEST_VISIT));
+            cursor.pops_left = LONGEST_VISIT;
         }
     }
 
     fn move_to<'q>(&'q self, index: usize, cursor: &mut Cursor<'q>) {
         if index != cursor.index {
             *cursor =
-                Cursor { pops_left: cursor.pops_left.min(SHORTEST_TURN), ..self.cursor(index) };
+                Cursor { pops_left: cursor.pops_left.min(SHORTEST_VISIT), ..self.cursor(index) };
         }
     }
 

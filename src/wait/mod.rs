@@ -8,6 +8,7 @@
 //! |---|---|---|---|
 //! | `list` | `WaitList`, `WaiterSlot` | any number of sleeping waiters | `waker` |
 //! | `waker` | `WakerCell` | one sleeping waiter | `deadline` |
+//! | `park_token` | `ParkToken` | keeps a wait inside a poll from losing the executor's wake-up | |
 //! | `spin` | `Spinner`, `Backoff` | short waits without sleeping | `deadline`, `costs` |
 //! | `deadline` | `Deadline`, `Moment`, `Stopwatch` | time that never overflows | |
 //! | `costs` | | what a transfer, a switch, a wake and a time slice take | |
@@ -26,10 +27,12 @@
 pub(crate) mod costs;
 mod deadline;
 mod list;
+mod park_token;
 mod spin;
 mod waker;
 
 pub(crate) use deadline::{Deadline, Moment, Stopwatch};
 pub(crate) use list::{WaitList, WaiterSlot};
+pub(crate) use park_token::ParkToken;
 pub(crate) use spin::{Backoff, Spinner};
 pub(crate) use waker::WakerCell;

@@ -1,11 +1,12 @@
 //! Every worker is stuck, and requests are cancelled or expire.
 
-use std::time::Duration;
+use std::task::Context;
+use std::time::{Duration, Instant};
 
 use ctlpool::{PoolHandle, Queue, RejectReason, Scheduler, TaskError, ThreadPool, WhenFull};
 
-use crate::common::{BRIEFLY, NEVER, outcome, without_hanging};
-use crate::support::{Gate, Ledger, Log, eventually, sized};
+use crate::common::{BRIEFLY, NEVER, outcome, poll_once, this_thread, waker_of, without_hanging};
+use crate::support::{Gate, Ledger, Log, OnDrop, eventually, sized};
 
 fn queues(capacity: usize) -> [Queue; 4] {
     let levels = Queue::priority(2, capacity);
@@ -96,6 +97,46 @@ fn expired_tasks_make_room_wherever_they_stand() {
         pool.wait_idle();
         assert_eq!(log.take(), Vec::from_iter(0..20), "{queue:?}");
     }
+}
+
+#[test]
+fn an_expired_task_behind_a_tombstone_and_a_live_task_makes_room() {
+    let (pool, _gate) = stuck(&Queue::bounded(3), WhenFull::Reject);
+    let [_, cancelled, _] = [(); 3].map(|()| pool.submit(|| ()).unwrap());
+    assert!(cancelled.cancel());
+    queue_expired(&pool, 0, || ());
+    pool.execute(|| ()).unwrap();
+}
+
+#[test]
+fn the_destructor_of_an_expired_task_may_wait_for_a_submitter_that_needs_its_room() {
+    let ((pool, _gate), submitted) = (stuck(&Queue::bounded(1), WhenFull::Wait), Gate::new());
+    let (here, wait) = (this_thread(), submitted.task());
+    // On a slow machine the task expires before the poll, which then drops it.
+    let capture = OnDrop(move || _ = (this_thread() != here).then(&wait));
+    pool.task().expires_in(10 * BRIEFLY).execute(move || drop(capture)).unwrap();
+    let mut waiter = Box::pin(pool.execute_async(|| ()));
+    let woken = Log::new();
+    let waker = waker_of({
+        let note = woken.hook();
+        move || note(())
+    });
+    if waiter.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        eventually("the waiter is woken", || woken.len() > 0);
+    }
+}
+
+#[test]
+fn discard_oldest_lets_a_waiter_in_without_passing_the_limit() {
+    let (pool, _gate) = stuck(&Queue::bounded(1), WhenFull::DiscardOldest);
+    pool.execute(|| ()).unwrap();
+    let mut waiter = Box::pin(pool.execute_async(|| ()));
+    let patience = Instant::now() + 4 * BRIEFLY;
+    eventually("the waiter has starved", || {
+        pool.execute(|| ()).unwrap();
+        poll_once(&mut waiter).is_ready() || Instant::now() > patience
+    });
+    assert_eq!(pool.stats().queued, 1);
 }
 
 #[test]

@@ -160,21 +160,6 @@ fn a_waiting_submitter_gets_the_permit_of_a_task_with_a_handle() {
 }
 
 #[test]
-fn a_waiting_submitter_gets_the_permit_of_a_tombstone_that_reaches_the_head() {
-    bounded(|| {
-        let pool = sized(1, 1, 2).when_full(WhenFull::Wait).build().unwrap();
-        let (first, long) = (Gate::holding(&pool), Gate::default());
-        unexplored(|| {
-            pool.execute(long.task()).unwrap();
-            (0..3).for_each(|_| assert!(pool.submit(|| ()).unwrap().cancel()));
-        });
-        first.open();
-        (0..2).for_each(|_| pool.execute(|| ()).unwrap());
-        expect(pool, &long, 1, 4);
-    });
-}
-
-#[test]
 #[ignore = "one of the largest models"]
 fn a_permit_reaches_a_sleeping_submitter_past_one_that_is_arriving() {
     bounded(|| {

@@ -50,7 +50,7 @@ fn run(preemption_bound: Option<usize>, model: impl Fn() + Send + Sync + 'static
 
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = preemption_bound;
-    builder.max_branches = 5_000;
+    builder.max_branches = 20_000;
     let schedules = Arc::new(AtomicUsize::new(0));
     let count = schedules.clone();
     builder.check(move || {

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::harness::{Gate, Log, bounded, expect_all_permits_free, sized, spawn, unexplored};
+use super::harness::{
+    Gate, Log, bounded, expect_all_permits_free, sized, spawn, unexplored, with_preemptions,
+};
 use crate::pool::{PoolHandle, ThreadPool};
 
 /// A stuck worker, and one live task at the head of its queue.
@@ -35,7 +37,7 @@ fn two_submitters_both_get_the_room_of_expired_tasks() {
 
 #[test]
 fn a_deadline_that_comes_during_a_sweep_is_not_forgotten() {
-    bounded(|| {
+    with_preemptions(1, || {
         let log = Log::default();
         let (pool, gate) = stuck(3, &log);
         let cancelled = unexplored(|| {

@@ -78,9 +78,9 @@ fn two_submitters_wake_two_workers() {
 #[test]
 #[ignore = "one of the largest models"]
 fn the_last_worker_retires_only_if_no_task_counts_on_it() {
-    for builder in [sized(0, 1, 1).keep_alive(Duration::ZERO), expiring(sized(0, 1, 0), 0)] {
+    for builder in [|| sized(0, 1, 1).keep_alive(Duration::ZERO), || expiring(sized(0, 1, 0), 0)] {
         bounded(move || {
-            let (pool, ran) = (builder.clone().build().unwrap(), Gate::default());
+            let (pool, ran) = (builder().build().unwrap(), Gate::default());
             let gate = Gate::default();
             let first = unexplored(|| pool.submit(gate.task()).unwrap());
             gate.open();

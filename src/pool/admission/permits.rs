@@ -24,7 +24,7 @@ pub(crate) trait PoolView {
     /// Whether any task that can expire has ever been queued.
     fn has_had_deadlines(&self) -> bool;
 
-    /// Drops some expired tasks, which frees their permits. Returns whether there were any.
+    /// Drops some expired tasks, which frees their permits. Returns true if there may be more.
     fn remove_expired(&self) -> bool;
 
     /// Sees to it that expired tasks are removed for as long as submitters wait.
@@ -148,9 +148,14 @@ impl Admission {
 
     /// Acquires one permit even if the pool is full, up to a ceiling.
     pub(crate) fn overcommit(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
-        let grant = self.try_acquire_within(|| self.limit() + OVERCOMMIT, pool)?;
+        let grant = self.displace(pool)?;
         self.headroom.note_overcommit(self.waiters.tickets().last());
         Ok(grant)
+    }
+
+    /// Like `overcommit`, for a submitter that will discard another task if `must_discard`.
+    pub(crate) fn displace(&self, pool: &impl PoolView) -> Result<Grant<'_>, RejectReason> {
+        self.try_acquire_within(|| self.limit() + OVERCOMMIT, pool)
     }
 
     /// How far beyond the limit a waiter may fill a pool in which overcommits keep overtaking it.
@@ -295,8 +300,10 @@ impl Admission {
         self.counter.holds_more_than(count)
     }
 
-    pub(crate) fn is_overcommitted(&self) -> bool {
-        self.holds_more_than(self.limit())
+    /// Whether the pool is beyond its limit, or has taken the permit of a starving waiter.
+    pub(crate) fn must_discard(&self) -> bool {
+        let is_starving = self.kept_for_waiters() > 0 && self.waiters.is_any_starving();
+        self.holds_more_than(self.limit() - usize::from(is_starving))
     }
 
     /// How many permits are held beyond the limit.

@@ -99,7 +99,7 @@ impl<'pool> Submission<'pool> {
             WhenFull::Reject => Err(Full),
             WhenFull::Wait => wait_for_room(pool, Duration::MAX),
             WhenFull::WaitFor(limit) => wait_for_room(pool, *limit),
-            WhenFull::DiscardOldest => pool.admission.overcommit(pool),
+            WhenFull::DiscardOldest => pool.admission.displace(pool),
             WhenFull::CallerRuns if stack::has_room_on_caller() => {
                 return self.run_on_caller::<J, R>(job);
             }
@@ -144,7 +144,7 @@ fn wait_for_start(pool: &Pool, seen: Snapshot, _permit: &Permit<'_>) -> bool {
 /// If the pool is overfull, drops the oldest of its least urgent tasks, unless that is more urgent
 /// than the task which overfilled it.
 fn discard_oldest(pool: &Pool, urgency: u8) {
-    while pool.admission.is_overcommitted()
+    while pool.admission.must_discard()
         && let Some(oldest) = pool.queue.pop_least_urgent(urgency)
     {
         if let Some(mut task) = pool.dead_tasks.take_out(oldest, Exit::Dropped, &pool.admission) {

@@ -15,7 +15,7 @@ use super::alarms::{Alarm, AlarmThread};
 use crate::sync::thread::{self, JoinHandle};
 use crate::sync::{IS_MODEL, Mutex, lock};
 use crate::unwind::catch;
-use crate::wait::{Deadline, Moment, WakerCell};
+use crate::wait::{Deadline, Moment, ParkToken, WakerCell};
 
 pub(crate) struct Spawner(AlarmThread);
 
@@ -50,6 +50,7 @@ impl Spawner {
             spawners_reply.1.wake();
         };
         self.0.call_at(Moment::now(), Box::new(call)).map_or_else(|call| call(), Alarm::detach);
+        let _park_token = ParkToken::restored_on_drop();
         reply.1.block_until(Deadline::Never, || lock(&reply.0).is_some());
         let spawned = lock(&reply.0).take().expect("the wait has seen it");
         spawned.unwrap_or_else(|payload| resume_unwind(payload))

@@ -10,9 +10,10 @@
 //! | fetch-and-add, which cannot fail | while CASes keep failing on a machine with many CPUs | after |
 //! | CAS on a word of the thread's own, in `shards` | in a sharded pool | before and after |
 //!
-//! A producer that finds afterwards that it has passed the limit uncounts its permit, and tries
-//! again. Meanwhile it counts as a holder. So if another is refused because of it, the permit that
-//! was free still goes to one of them.
+//! A producer that finds afterwards that it has passed the limit gives its permit back. That permit
+//! may have got another producer refused, so the first then tries again, and no free permit is left
+//! unused. Each check afterwards reads the returns first, so that it never counts the return of a
+//! permit without its acquisition.
 
 mod returns;
 mod shards;
@@ -69,7 +70,7 @@ impl PermitCounter {
     /// Acquires up to `wanted` permits, but no more than leave `limit` held in all. Success ends
     /// with a `SeqCst` fence.
     ///
-    /// It calls `on_undo`, after a fence, whenever it has uncounted a permit, since others may have
+    /// It calls `on_undo`, after a fence, whenever it has given a permit back, since others may have
     /// gone to wait because of that. It holds no token then.
     #[inline(always)]
     pub(super) fn acquire_up_to(
@@ -126,7 +127,7 @@ impl PermitCounter {
             self.is_contended.store(0, Relaxed);
         }
         if !is_acquired {
-            self.word.subtract(1);
+            self.release();
         }
         is_acquired
     }
@@ -154,7 +155,7 @@ impl PermitCounter {
                     return (count, token);
                 }
                 drop(token);
-                word.subtract(count);
+                (0..count).for_each(|_| self.release());
                 (0..count).for_each(|_| on_undo());
             }
             backoff = backoff.pause();

@@ -1,4 +1,6 @@
 //! The word on which producers count the permits ever acquired, and pass the producer token.
+//!
+//! The count only rises. So a CAS that succeeds proves that nobody has taken the token meanwhile.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
@@ -99,13 +101,6 @@ impl AcquiredWord {
         // As in `try_add`.
         fence_after_rmw();
         before.count()
-    }
-
-    /// Uncounts permits that turned out not to be free, and fences.
-    pub(super) fn subtract(&self, permits: usize) {
-        self.word.fetch_sub(permits as u64 * PERMIT, Relaxed);
-        // Pairs with the fence of a thread that goes to wait for room, or for an idle pool.
-        fence_after_rmw();
     }
 
     #[inline]
