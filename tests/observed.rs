@@ -92,7 +92,8 @@ fn a_pools_counters_gauges_limits_and_histograms_are_scraped() {
     pool.submit(|| ()).unwrap().cancel();
     pool.execute(|| fail("no")).unwrap();
     pool.task().expires_in(Duration::ZERO).execute(|| ()).unwrap();
-    pool.execute(|| ()).unwrap();
+    // The second takes the room of the task that has expired.
+    (0..2).for_each(|_| pool.execute(|| ()).unwrap());
     pool.execute(|| ()).unwrap_err();
     let limits = [
         ("core_threads", 1.0),
@@ -114,7 +115,7 @@ fn a_pools_counters_gauges_limits_and_histograms_are_scraped() {
     assert_metrics(name, &[("queued_tasks", 0.0), ("queue_capacity", f64::INFINITY)]);
     drop(pool);
     let outcomes = [
-        ("completed", 2),
+        ("completed", 3),
         ("panicked", 1),
         ("rejected", 1),
         ("cancelled", 1),
@@ -124,7 +125,7 @@ fn a_pools_counters_gauges_limits_and_histograms_are_scraped() {
     for (outcome, count) in outcomes {
         assert_metrics(name, &[(&format!("tasks_{outcome}_total"), count.into())]);
     }
-    assert_metrics(name, &[("task_wait_seconds_count", 3.0), ("task_run_seconds_count", 3.0)]);
+    assert_metrics(name, &[("task_wait_seconds_count", 4.0), ("task_run_seconds_count", 4.0)]);
     assert_metrics(name, &[("threads", 0.0), ("queue_capacity", 0.0)]);
     assert!(scrape().contains("# TYPE ctlpool_tasks_completed_total counter"));
 }

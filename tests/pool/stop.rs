@@ -228,14 +228,15 @@ fn the_tasks_of_a_scope_hear_of_their_owners_cancel_on_every_worker() {
 #[test]
 fn nested_scopes_on_another_pool_hear_of_a_cancel_and_of_a_stop() {
     for is_cancel in [true, false] {
-        let [own, other] = [1, 3].map(|threads| ThreadPool::fixed(threads).unwrap());
+        // Each of the three scopes may call two helpers, and calls none if the pool is busy.
+        let [own, other] = [1, 6].map(|threads| ThreadPool::fixed(threads).unwrap());
         let listeners = Listeners::new();
         let (listen, helpers) = (listeners.listener(), other.handle());
         let inner = move |pool: &PoolHandle| listen_in_scope(pool, 2, &*listen);
         let owner = start(&own, move |_| listen_in_scope(&helpers, 2, &|| inner(&helpers)));
         listeners
             .assert_hear(4, true, || is_cancel && owner.cancel() || own.shutdown_now().is_empty());
-        assert_calm(&other, 3);
+        assert_calm(&other, 6);
     }
 }
 

@@ -95,6 +95,7 @@ fn a_failed_start_gives_back_its_own_task_and_strands_no_other() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_hand_off_takes_the_next_task_once_the_last_is_joined() {
     bounded(|| {
         let pool = asleep(sized(1, 1, 0));

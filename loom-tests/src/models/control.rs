@@ -136,7 +136,6 @@ fn the_last_permit_goes_to_exactly_one_submitter() {
 }
 
 #[test]
-#[ignore = "one of the largest models"]
 fn a_permit_carries_the_writes_of_the_task_that_gave_it_back() {
     let ways: [fn(&PermitCounter); 3] =
         [|permits| permits.complete(0), |permits| permits.complete(1), PermitCounter::release];

@@ -114,7 +114,6 @@ fn a_batch_wakes_a_worker_that_is_falling_asleep() {
 }
 
 #[test]
-#[ignore = "one of the largest models"]
 fn a_batch_gets_a_sleeping_worker_and_one_that_is_falling_asleep() {
     bounded(|| {
         let (pool, meeting) = (asleep(sized(2, 2, 1)), Meeting::default());

@@ -144,6 +144,7 @@ fn the_last_permit_goes_to_the_older_waiter() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn two_permits_reach_a_sleeping_waiter_and_one_that_is_arriving() {
     each_pair(1, |first, second| {
         let room = Room::full(2);

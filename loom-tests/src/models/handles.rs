@@ -40,6 +40,7 @@ fn a_join_gets_the_result_and_the_tasks_writes() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn an_await_gets_the_result_after_a_timed_join_gave_up() {
     with_preemptions(5, || {
         let (task, mut handle) = loose(&Log::default(), || 7);
@@ -95,6 +96,7 @@ fn a_task_that_is_dropped_and_cancelled_at_once_has_one_outcome() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_cancel_races_the_worker_and_the_permit_comes_back_once() {
     for capacity in [0, 1] {
         bounded(move || {

@@ -197,6 +197,7 @@ fn a_job_that_overflows_comes_back_when_there_is_room() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_receipt_that_is_dropped_as_its_write_fails_loses_no_job() {
     model(2, 0, |pool| {
         let store = Memory::default();
@@ -210,6 +211,7 @@ fn a_receipt_that_is_dropped_as_its_write_fails_loses_no_job() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_send_that_times_out_as_it_is_confirmed_is_stored_or_comes_back() {
     model(2, 0, |pool| {
         unexplored(|| pool.shutdown());

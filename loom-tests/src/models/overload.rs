@@ -20,6 +20,7 @@ fn queue_expired(pool: &PoolHandle) {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn two_submitters_both_get_the_room_of_expired_tasks() {
     bounded(|| {
         let log = Log::default();

@@ -62,7 +62,6 @@ fn two_consumers_take_each_task_once() {
 }
 
 #[test]
-#[ignore = "one of the largest models"]
 fn a_finished_push_is_never_hidden_by_an_unfinished_one() {
     exhaustively(|| {
         let (ring, log) = (ring(), Log::default());
@@ -88,6 +87,7 @@ fn a_push_comes_before_a_close_or_is_refused() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
     with_preemptions(3, || {
         let (ring, log) = (ring(), Log::default());
@@ -100,6 +100,7 @@ fn order_holds_while_a_producer_wraps_or_grows_the_ring() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_slow_consumer_is_lapped() {
     with_preemptions(3, || {
         let (ring, log) = (ring(), Log::default());

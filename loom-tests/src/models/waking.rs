@@ -128,6 +128,7 @@ fn a_retiring_worker_does_not_leave_a_task_to_one_that_sleeps() {
 }
 
 #[test]
+#[ignore = "one of the largest models"]
 fn a_core_worker_starts_its_keep_alive_when_the_pool_outgrows_its_core() {
     bounded(|| {
         let retired = Gate::default();

@@ -38,7 +38,8 @@ const CONTENDED_CHECK_INTERVAL: u64 = scaled(512, 1) as u64;
 /// The numbers of slots of a queue's rings. All are powers of two.
 #[derive(Clone, Copy)]
 pub(crate) struct RingSizes {
-    /// What each ring starts with, but for a single-producer ring whose limit is lower.
+    /// What each ring starts with, but for a single-producer ring whose limit is lower. A shared ring
+    /// that can grow starts with a quarter, since a lone producer never uses it.
     pub(crate) first: usize,
     /// Where the single-producer ring stops growing, or 0 if it is not to be used.
     pub(crate) single_producer: usize,
@@ -69,7 +70,8 @@ pub(crate) struct DualRing {
 impl DualRing {
     pub(crate) fn new(sizes: RingSizes) -> Self {
         let has_fast_path = sizes.single_producer > 0;
-        let shared = ElasticRing::new(sizes.first, sizes.resident);
+        let shared_len = if sizes.first < sizes.resident { sizes.first / 4 } else { sizes.first };
+        let shared = ElasticRing::new(shared_len.max(2), sizes.resident);
         let merge_point = shared.resident().tail_sequence_number();
         let len = sizes.first.min(sizes.single_producer).max(1);
         Self {
