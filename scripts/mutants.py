@@ -98,6 +98,8 @@ def plant_all():
 def build():
     """Returns the test program, and the names of its mutants, which count from 1."""
     tracked = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT)
+    # A file that has since been moved would clash with its successor.
+    shutil.rmtree(WORK / "src", ignore_errors=True)
     for file in filter(lambda file: (ROOT / file).exists(), tracked.decode().splitlines()):
         (WORK / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / file, WORK / file)

@@ -24,11 +24,12 @@ use crate::wait::{Moment, ParkToken};
 
 /// Fewer tombstones than this are left alone, unless the capacity is smaller still.
 const WORTH_COMPACTING: usize = scaled(128, 1);
-/// With this many, or with the capacity if that is less, a thread waits for another one's compaction, and then does its own.
+/// With this many, or with the capacity if that is less, a thread waits for another one's
+/// compaction, and then does its own.
 const WORTH_WAITING: usize = 1024;
 
-/// For how long from its start a compaction makes a sweep wait: a few time slices. Its thread may be
-/// frozen, so the wait must end.
+/// For how long from its start a compaction makes a sweep wait: a few time slices. Its thread may
+/// be frozen, so the wait must end.
 const SWEEP_WAIT: Duration = Duration::from_millis(10);
 const SWEEP_RETRY: Duration = Duration::from_micros(50);
 

@@ -12,12 +12,14 @@
 //! | `admission` | the permits, and everyone who waits for one, or for all to be free |
 //! | `worker_set` | the control word (`ctl`), the threads, the sleepers and the wake rule |
 //! | `dead_tasks` | the count of tombstones, and the earliest deadline of a queued task |
+//! | `due_time` | the times for which a trim and a sweep of the queue are planned |
 //! | `recycler` | the empty boxes of large jobs |
 //!
 //! Above the state stands what each kind of thread does with it. None of these keeps shared state.
 //!
 //! | part | run by |
 //! |---|---|
+//! | `upkeep` | the spawner and the alarm thread, which trim and sweep the queue |
 //! | `worker` | a worker, from its start to its end |
 //! | `submit` | a submitter |
 //! | `control` | whoever builds, resizes, watches or ends the pool |
@@ -25,7 +27,8 @@
 //!
 //! A module imports only those that are declared before it, with one exception that the public API
 //! dictates: a `PoolHandle` holds a `WhenFull`, whose custom policy takes a `PoolHandle`.
-//! `admission` asks a few questions of the parts above it, through its trait `PoolView`.
+//! `admission` asks a few questions of the parts above it, through its trait `PoolView`, which
+//! `view` answers.
 
 mod ctl;
 
@@ -38,9 +41,12 @@ mod recycler;
 mod worker_set;
 
 mod dead_tasks;
+mod due_time;
 
 mod shared;
+
 mod upkeep;
+mod view;
 
 mod worker;
 

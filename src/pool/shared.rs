@@ -2,20 +2,19 @@
 
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use super::admission::{Admission, MANY_CPUS, PoolView};
+use super::admission::{Admission, MANY_CPUS};
 use super::config::{Config, Growth, LiveConfig, Settings};
 use super::ctl::{RunState, Snapshot};
 use super::dead_tasks::{DeadTasks, Parts};
+use super::due_time::DueTime;
 use super::recycler::BoxRecycler;
-use super::upkeep::Upkeep;
 use super::worker_set::{Alarm, PoolId, WorkerRecord, WorkerSet};
 use crate::queue::{Rivals, TaskQueue};
-use crate::sync::{IS_MODEL, thread};
+use crate::sync::thread;
 use crate::task::{Counted, Reporter};
 use crate::unwind::swallow;
-use crate::wait::{Moment, Spinner};
+use crate::wait::Moment;
 
 /// A way into a pool, to clone and to share. It does not keep the pool open: once the
 /// [`ThreadPool`](crate::ThreadPool) is dropped, it answers [`ShutDown`](crate::RejectReason).
@@ -36,7 +35,8 @@ pub(super) struct Pool {
     pub(super) queue: TaskQueue,
     pub(super) workers: WorkerSet,
     pub(super) dead_tasks: DeadTasks,
-    pub(super) upkeep: Upkeep,
+    pub(super) next_trim: DueTime,
+    pub(super) next_sweep: DueTime,
     pub(super) recycler: BoxRecycler,
     pub(super) reporter: Reporter,
 }
@@ -139,35 +139,5 @@ impl Pool {
                 self.id.call_back(|| self.reporter.guard(&***on_terminated));
             }
         });
-    }
-}
-
-impl PoolView for Pool {
-    #[inline(always)]
-    fn is_shut_down(&self) -> bool {
-        self.workers.ctl().is_shut_down()
-    }
-
-    #[inline]
-    fn has_had_deadlines(&self) -> bool {
-        self.dead_tasks.has_had_deadlines()
-    }
-
-    fn remove_expired(&self) -> bool {
-        self.dead_tasks.sweep(self.parts())
-    }
-
-    fn plan_sweep(&self) {
-        self.upkeep.plan_sweep(self);
-    }
-
-    fn spinner(&self) -> Spinner {
-        self.settings.cpus.spinner()
-    }
-
-    fn call_after(&self, delay: Duration, call: fn(&Self, &Admission)) -> bool {
-        let call = move |pool: &Self| call(pool, &pool.admission);
-        // A model can afford few threads, and its long time-outs never come.
-        !IS_MODEL && self.call_at(Moment::after(delay), call).map(Alarm::detach).is_some()
     }
 }

@@ -67,7 +67,8 @@ impl Hint<'_> {
 pub(crate) enum Purpose {
     /// To remove every dead task.
     Tombstones,
-    /// To remove some expired tasks, if there are any, at a constant cost for each task ever pushed.
+    /// To remove some expired tasks, if there are any, at a constant cost for each task ever
+    /// pushed.
     Expiry,
 }
 
@@ -204,8 +205,8 @@ impl Lane {
         }
     }
 
-    /// Whether a task that has just been found, after `earlier` compaction rings were found empty in
-    /// this `state`, is still the first.
+    /// Whether a task that has just been found, after `earlier` compaction rings were found empty
+    /// in this `state`, is still the first.
     #[inline]
     fn is_first_after(&self, state: u64, earlier: usize) -> bool {
         let are_empty = |compaction: &Compaction| {

@@ -34,7 +34,7 @@ mod shards;
 pub(crate) mod ring;
 
 mod keyed;
-pub(crate) mod lane;
+mod lane;
 
 mod task_queue;
 

@@ -213,7 +213,8 @@ impl<'pool, 'view, P: PoolView> Turn<'pool, 'view, P> {
     /// Whether `try_acquire` may now answer something other than `Full`. This leaves out the
     /// headroom: the task that overtook the waiter will end, and wake it.
     ///
-    /// It follows the fence of a sleep, and so plans a sweep for any task that may expire meanwhile.
+    /// It follows the fence of a sleep, and so plans a sweep for any task that may expire
+    /// meanwhile.
     fn may_have_room(&self) -> bool {
         self.pool.plan_sweep();
         let has_room = |ceiling| ceiling > 0 && !self.admission.holds_more_than(ceiling - 1);

@@ -14,9 +14,9 @@ use crate::pool::config::{
 };
 use crate::pool::ctl::MAX_THREADS;
 use crate::pool::dead_tasks::DeadTasks;
+use crate::pool::due_time::DueTime;
 use crate::pool::recycler::BoxRecycler;
 use crate::pool::shared::{Pool, PoolHandle};
-use crate::pool::upkeep::Upkeep;
 use crate::pool::worker_set::{PoolId, WorkerSet};
 use crate::queue::TaskQueue;
 use crate::task::{Panic, PanicHook, Reporter};
@@ -374,7 +374,8 @@ impl Builder {
             queue,
             workers: WorkerSet::new(&config),
             dead_tasks: DeadTasks::new(),
-            upkeep: Upkeep::new(),
+            next_trim: DueTime::new(),
+            next_sweep: DueTime::new(),
             recycler: BoxRecycler::new(self.prestart),
             reporter: Reporter::new(name, self.on_panic, observer),
             config: LiveConfig::new(config),

@@ -44,7 +44,7 @@ impl PoolHandle {
         fence(SeqCst);
         pool.admission.wake_all_submitters();
         wake_affected_workers(pool, &replaced[0]);
-        pool.upkeep.note_reconfigured(pool);
+        pool.plan_trim_now();
         // A failure leaves the backlog to the workers that there are.
         if let Err(error) = start_idle_workers(&self.0, |ctl| is_short_of_workers(pool, ctl)) {
             drop_error(pool, error);

@@ -83,6 +83,6 @@ impl Drop for WakeOnDrop<'_> {
         // Pairs with the fence of a worker that goes to sleep, or retires.
         fence(SeqCst);
         self.0.wake_workers();
-        self.0.upkeep.plan_sweep(self.0);
+        self.0.plan_sweep();
     }
 }

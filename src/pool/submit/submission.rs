@@ -153,7 +153,7 @@ impl<'pool> Submission<'pool> {
             fence(SeqCst);
             // A batch still holds the token, and plans the sweep at its end.
             if pool.dead_tasks.note_deadline(expiry) && self.options.call != Call::Batch {
-                pool.upkeep.plan_sweep(pool);
+                pool.plan_sweep();
             }
         }
         Ok(kept)
@@ -193,7 +193,7 @@ impl<'pool> Submission<'pool> {
             if expiry.is_some_and(|expiry| {
                 pool.dead_tasks.note_deadline(expiry) || offer.location.is_some_and(is_sampled)
             }) {
-                pool.upkeep.plan_sweep(pool);
+                pool.plan_sweep();
             }
             Ok(())
         };

@@ -230,7 +230,7 @@ impl Worker {
                 }
                 Err(NoTask::Empty) => {
                     self.signal_out_of_tasks();
-                    pool.upkeep.note_idle(pool);
+                    pool.plan_trim_if_unplanned();
                     if idler.retire_if_due() {
                         return;
                     }

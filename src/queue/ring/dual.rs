@@ -13,8 +13,8 @@
 //! until the single-producer ring is empty. The merge point can then move up to the shared ring's
 //! tail.
 //!
-//! Only in the shared ring can consumers draw positions. So consumers that keep losing races send even a lone producer
-//! there, until the load has passed.
+//! Only in the shared ring can consumers draw positions. So consumers that keep losing races send
+//! even a lone producer there, until the load has passed.
 
 #![allow(unsafe_code)]
 
@@ -38,8 +38,8 @@ const CONTENDED_CHECK_INTERVAL: u64 = scaled(512, 1) as u64;
 /// The numbers of slots of a queue's rings. All are powers of two.
 #[derive(Clone, Copy)]
 pub(crate) struct RingSizes {
-    /// What each ring starts with, but for a single-producer ring whose limit is lower. A shared ring
-    /// that can grow starts with a quarter, since a lone producer never uses it.
+    /// What each ring starts with, but for a single-producer ring whose limit is lower. A shared
+    /// ring that can grow starts with a quarter, since a lone producer never uses it.
     pub(crate) first: usize,
     /// Where the single-producer ring stops growing, or 0 if it is not to be used.
     pub(crate) single_producer: usize,
@@ -241,7 +241,8 @@ impl DualRing {
         first.take()
     }
 
-    /// Draws a position of the shared ring, and takes its task. After `None` the caller must go on to `try_pop`.
+    /// Draws a position of the shared ring, and takes its task. After `None` the caller must go on
+    /// to `try_pop`.
     #[inline]
     pub(crate) fn draw_and_pop(&self) -> Option<Popped<'_>> {
         let is_next = || self.single_producer.is_empty();

@@ -212,8 +212,8 @@ impl ElasticRing {
         self.spill.pin().map_or_else(|| self.resident.backlog(), |it| it.get().ring.backlog())
     }
 
-    /// Whether every task that was pushed to a spill has left it for good. A consumer that has drawn
-    /// one of them takes it from now on, even ahead of single-producer tasks.
+    /// Whether every task that was pushed to a spill has left it for good. A consumer that has
+    /// drawn one of them takes it from now on, even ahead of single-producer tasks.
     pub(super) fn is_spill_drained(&self) -> bool {
         self.spill.pin().is_none_or(|pinned| pinned.get().drained_tail().is_some())
     }

@@ -97,7 +97,7 @@ impl<T> Reclaimable<T> {
     #[inline(never)]
     fn pin_from(&self, mut node: *mut Node<T>) -> Option<Pinned<'_, T>> {
         let readers = self.readers.get().expect("the counts come before the first value");
-        let count = &*readers[thread_number() % STRIPES];
+        let count = &*readers[thread_number() % readers.len()];
         while !node.is_null() {
             count.fetch_add(1, Relaxed);
             // Pairs with the fence in `free_retired`.

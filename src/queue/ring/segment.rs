@@ -14,6 +14,7 @@
 
 #![allow(unsafe_code)]
 
+use std::iter;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
@@ -210,7 +211,7 @@ impl Segment {
     /// Reads the entry once it is no longer pending, or after a short time.
     #[inline]
     fn wait_for(&self, position: u64) -> Front {
-        for _ in 0..WAIT_SPINS {
+        for _ in iter::repeat_n((), WAIT_SPINS) {
             match self.front(position) {
                 front if front.is_pending() => spin_loop(),
                 front => return front,
@@ -254,8 +255,8 @@ impl Segment {
         }
     }
 
-    /// Draws a position, and takes its task if that `is_next` in the queue. `None` does not mean that the
-    /// segment is empty, and the caller must then go on to `first`.
+    /// Draws a position, and takes its task if that `is_next` in the queue. `None` does not mean
+    /// that the segment is empty, and the caller must then go on to `first`.
     ///
     /// `is_abandoned` says whether the others may have stopped looking at a position for good. Any
     /// thread that stops must first make that true, then fence, and then find the head beyond it.
@@ -277,8 +278,8 @@ impl Segment {
         }
     }
 
-    /// Moves the head back to a position that was drawn in vain. If that comes too late for the others to see, it
-    /// makes the position done itself, and returns any task that it finds there.
+    /// Moves the head back to a position that was drawn in vain. If that comes too late for the
+    /// others to see, it makes the position done itself, and returns any task that it finds there.
     #[cold]
     fn give_back(
         &self,

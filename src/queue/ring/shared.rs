@@ -179,8 +179,8 @@ impl Ring {
         link.sequence_number(link.segment.tail_position())
     }
 
-    /// How far the tail is ahead of the head. It is negative while consumers wait at drawn positions, and
-    /// huge while the two are in different segments.
+    /// How far the tail is ahead of the head. It is negative while consumers wait at drawn
+    /// positions, and huge while the two are in different segments.
     pub(super) fn backlog(&self) -> i64 {
         let link = self.chain.link(End::Front);
         let head = link.sequence_number(link.segment.head());

@@ -7,7 +7,7 @@
 //! | way | when | checks the limit |
 //! |---|---|---|
 //! | CAS, which also takes the [`ProducerToken`] | normally | before |
-//! | fetch-and-add, which cannot fail | while CASes keep failing on a machine with many CPUs | after |
+//! | fetch-and-add, which cannot fail | while CASes keep failing, on many CPUs | after |
 //! | CAS on a word of the thread's own, in `shards` | in a sharded pool | before and after |
 //!
 //! A producer that finds afterwards that it has passed the limit gives its permit back. That permit
@@ -70,8 +70,8 @@ impl PermitCounter {
     /// Acquires up to `wanted` permits, but no more than leave `limit` held in all. Success ends
     /// with a `SeqCst` fence.
     ///
-    /// It calls `on_undo`, after a fence, whenever it has given a permit back, since others may have
-    /// gone to wait because of that. It holds no token then.
+    /// It calls `on_undo`, after a fence, whenever it has given a permit back, since others may
+    /// have gone to wait because of that. It holds no token then.
     #[inline(always)]
     pub(super) fn acquire_up_to(
         &self,
