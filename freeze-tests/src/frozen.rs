@@ -76,7 +76,12 @@ impl Scene {
 
 /// Runs `case` again and again, with the victim frozen one step later each time.
 fn at_every_step(builder: Builder, capacity: usize, case: impl Fn(&Scene)) {
-    let builder = builder.core_threads(WORKERS).queue(Queue::bounded(capacity)).idle(Idle::Park);
+    on_queue(builder, Queue::bounded(capacity), case);
+}
+
+fn on_queue(builder: Builder, queue: Queue, case: impl Fn(&Scene)) {
+    let capacity = queue.capacity();
+    let builder = builder.core_threads(WORKERS).queue(queue).idle(Idle::Park);
     let is_frozen_at = |step: &usize| {
         let scene = Scene {
             pool: builder.clone().build().unwrap(),
@@ -107,6 +112,44 @@ fn at_every_step(builder: Builder, capacity: usize, case: impl Fn(&Scene)) {
 #[test]
 fn a_producer_in_execute_and_in_the_wake_of_a_worker() {
     at_every_step(Builder::new(), 4, |scene| {
+        let task = scene.task();
+        scene.victim(|pool| pool.execute(task).unwrap());
+    });
+}
+
+#[test]
+fn a_producer_in_the_shared_ring_or_in_a_shard() {
+    for (queue, has_key) in [(Queue::bounded(4), true), (Queue::sharded(4), false)] {
+        on_queue(Builder::new(), queue, |scene| {
+            let task = scene.task();
+            // These queues ignore a key, but it keeps the task off the fast path.
+            scene.victim(move |pool| {
+                if has_key { pool.task().key(0) } else { pool.task() }.execute(task).unwrap()
+            });
+        });
+    }
+}
+
+#[test]
+fn a_worker_in_the_shared_ring_of_a_shard() {
+    on_queue(Builder::new(), Queue::sharded(4), |scene| {
+        scene.hold_workers(1);
+        let (start, trap) = (Gate::new(), scene.trap.clone());
+        let wait = start.task();
+        scene.pool.execute(move || (wait(), trap.arm_this_thread()).0).unwrap();
+        start.await_arrivals(1);
+        scene.pool.task().key(0).execute(scene.task()).unwrap();
+    });
+}
+
+#[test]
+fn a_producer_that_sweeps_out_expired_tasks() {
+    at_every_step(Builder::new(), 4, |scene| {
+        scene.hold_workers(WORKERS);
+        let expired = || scene.pool.task().expires_in(Duration::ZERO).execute(|| ()).unwrap();
+        expired();
+        expired();
+        (0..2).for_each(|_| scene.pool.execute(|| ()).unwrap());
         let task = scene.task();
         scene.victim(|pool| pool.execute(task).unwrap());
     });

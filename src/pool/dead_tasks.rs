@@ -22,8 +22,8 @@ use crate::sync::{
 use crate::task::{self, Exit, Location, RawTask, Reporter, TaskError, Tombstone, Withdrawal};
 use crate::wait::{Moment, ParkToken};
 
-/// Fewer tombstones than this are left alone, unless the capacity is smaller still.
-const WORTH_COMPACTING: usize = scaled(128, 1);
+/// Fewer tombstones than this are left alone.
+pub(super) const WORTH_COMPACTING: usize = scaled(128, 1);
 /// With this many, or with the capacity if that is less, a thread waits for another one's
 /// compaction, and then does its own.
 const WORTH_WAITING: usize = 1024;
@@ -43,8 +43,9 @@ pub(super) struct Parts<'pool> {
     pub(super) reporter: &'pool Reporter,
 }
 
-/// What a compaction has taken out of the queue, and has uncounted.
+/// What a compaction has taken out of the queue.
 #[must_use]
+#[derive(Default)]
 struct Removed {
     tombstones: Vec<RawTask>,
     expired: Vec<RawTask>,
@@ -154,8 +155,7 @@ impl DeadTasks {
             let tombstones = self.tombstones.load(Relaxed) as usize;
             let outnumber_live_tasks =
                 || !pool.admission.holds_more_than(tombstones + pool.workers.ctl().workers());
-            tombstones >= pool.admission.capacity().clamp(1, WORTH_COMPACTING)
-                && outnumber_live_tasks()
+            tombstones >= WORTH_COMPACTING && outnumber_live_tasks()
         };
         if !is_needed() {
             return;
@@ -180,27 +180,24 @@ impl DeadTasks {
         self.compaction_began.store(Moment::now().to_bits(), Relaxed);
         let entries =
             self.tombstones.load(Relaxed) as usize + pool.admission.held_and_completed().0;
-        let mut dead = Vec::new();
-        let earliest = pool.queue.compact(purpose, entries + 1, now, &mut dead);
-        let removed = self.uncount(dead, pool.admission);
+        let mut removed = Removed::default();
+        let mut remove = |task| self.add_to(&mut removed, task, pool.admission);
+        let earliest = pool.queue.compact(purpose, entries + 1, now, &mut remove);
         self.compaction_began.store(Moment::NEVER.to_bits(), Relaxed);
         (removed, earliest)
     }
 
-    /// Like `take_out` for each entry, but it leaves all that may run user code for later.
-    fn uncount(&self, mut dead: Vec<RawTask>, admission: &Admission) -> Removed {
-        let mut permits = 0;
-        let tombstones = dead.extract_if(.., |task| {
-            let kind = task.promise().and_then(|promise| promise.leave_pool(Exit::Dropped));
-            if kind == Some(Tombstone::NoPermit) {
-                self.tombstones.fetch_sub(1, Relaxed);
-            } else {
-                admission.release_without_signal();
-                permits += 1;
-            }
-            kind.is_some()
-        });
-        Removed { tombstones: tombstones.collect(), expired: dead, permits }
+    /// Like `take_out`, but it leaves all that may run user code for later. The permit goes back at
+    /// once, so that a thread which is frozen in a sweep withholds no more than one.
+    fn add_to(&self, removed: &mut Removed, task: RawTask, admission: &Admission) {
+        let kind = task.promise().and_then(|promise| promise.leave_pool(Exit::Dropped));
+        if kind == Some(Tombstone::NoPermit) {
+            self.tombstones.fetch_sub(1, Relaxed);
+        } else {
+            admission.release_without_signal();
+            removed.permits += 1;
+        }
+        if kind.is_some() { &mut removed.tombstones } else { &mut removed.expired }.push(task);
     }
 
     /// For a submitter that has queued a task which can expire, and has fenced since. Returns true
@@ -241,7 +238,11 @@ impl DeadTasks {
         if !is_due() {
             return false;
         }
-        let keyed = self.uncount(pool.queue.remove_expired_keyed(now), pool.admission).finish(pool);
+        let mut keyed = Removed::default();
+        for task in pool.queue.remove_expired_keyed(now) {
+            self.add_to(&mut keyed, task, pool.admission);
+        }
+        let keyed = keyed.finish(pool);
         let began = || now.min(Moment::from_bits(self.compaction_began.load(Relaxed)));
         let mut _park_token = None;
         while !keyed && is_due() && !pool.workers.ctl().is_shut_down() {

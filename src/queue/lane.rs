@@ -7,6 +7,7 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -285,7 +286,7 @@ impl Lane {
         self.compaction.get().into_iter().flat_map(|compaction| &compaction.rings)
     }
 
-    /// Adds to `dead` the tombstones, and the tasks that have expired by `now`. It pops at most
+    /// Passes to `remove` the tombstones, and the tasks that have expired by `now`. It pops at most
     /// `entries` from the main ring. Returns a moment before which none of the tasks expires that
     /// were in the lane at the call.
     ///
@@ -297,7 +298,7 @@ impl Lane {
         purpose: Purpose,
         entries: usize,
         now: Moment,
-        dead: &mut Vec<RawTask>,
+        remove: &mut dyn FnMut(RawTask),
     ) -> Moment {
         let compaction = self.compaction.get_or_init(|| Compaction {
             rings: [(); 2].map(|()| {
@@ -316,29 +317,31 @@ impl Lane {
         // Release: pairs with `state`.
         self.state.swap(state | MOVING, Release);
 
-        let ([ring, other], already_dead) = (compaction.rings_in_order(state), dead.len());
-        let is_dead = |task: &RawTask| task.is_tombstone() || task.has_expired_by(now);
-        if rewrites {
-            *index = Index::default();
-            let popped = iter::from_fn(|| other.first().ok()).filter_map(|first| first.take());
-            for task in popped.map(Popped::into_task) {
-                if is_dead(&task) { dead.push(task) } else { index.add(task, ring) }
-            }
-        }
-        let due = iter::from_fn(|| index.pop_due(now));
-        dead.extend(due.filter_map(|at| ring.take_at(at)).map(Popped::into_task));
-
-        let popped =
-            iter::from_fn(|| self.main.try_pop(&mut None, || true, || false).ok()).flatten();
-        let mut tasks = popped.map(Popped::into_task).enumerate();
-        let is_complete = tasks.all(|(count, task)| {
-            let is_live = !is_dead(&task);
+        let ([ring, other], has_removed) = (compaction.rings_in_order(state), Cell::new(false));
+        // Returns whether the task is live.
+        let mut sort = |popped: Popped<'_>, index: &mut Index| {
+            let task = popped.into_task();
+            let is_live = !task.is_tombstone() && !task.has_expired_by(now);
             if is_live {
                 index.add(task, ring)
             } else {
-                dead.push(task)
+                remove(task)
             }
-            let has_enough = purpose == Purpose::Expiry && is_live && dead.len() > already_dead;
+            has_removed.set(has_removed.get() || !is_live);
+            is_live
+        };
+        if rewrites {
+            *index = Index::default();
+            let popped = iter::from_fn(|| other.first().ok()).filter_map(|first| first.take());
+            popped.for_each(|popped| _ = sort(popped, &mut index));
+        }
+        while let Some(at) = index.pop_due(now) {
+            ring.take_at(at).map(|popped| sort(popped, &mut index));
+        }
+        let popped = iter::from_fn(|| self.main.try_pop(&mut None, || true, || false).ok());
+        let is_complete = popped.flatten().enumerate().all(|(count, popped)| {
+            let has_enough =
+                sort(popped, &mut index) && purpose == Purpose::Expiry && has_removed.get();
             !has_enough && count + 1 < entries
         });
         // Release: pairs with `state`.

@@ -373,10 +373,12 @@ impl TaskQueue {
         purpose: Purpose,
         entries: usize,
         now: Moment,
-        dead: &mut Vec<RawTask>,
+        remove: &mut dyn FnMut(RawTask),
     ) -> Moment {
         let lanes = self.lanes().filter(|lane| lane.look().is_ok());
-        lanes.map(|lane| lane.compact(purpose, entries, now, dead)).fold(Moment::NEVER, Moment::min)
+        lanes
+            .map(|lane| lane.compact(purpose, entries, now, remove))
+            .fold(Moment::NEVER, Moment::min)
     }
 
     /// When the first task with a key expires.

@@ -30,9 +30,7 @@ fn run(queue: &TaskQueue, most: usize, rivals: Rivals) -> Result<(), NoTask> {
 }
 
 fn compact(queue: &TaskQueue) {
-    let mut dead = Vec::new();
-    queue.compact(Purpose::Tombstones, 9, Moment::EPOCH, &mut dead);
-    assert!(dead.is_empty());
+    queue.compact(Purpose::Tombstones, 9, Moment::EPOCH, &mut |_| panic!("no task is dead"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::pool::config::{
     WhenFull, require,
 };
 use crate::pool::ctl::MAX_THREADS;
-use crate::pool::dead_tasks::DeadTasks;
+use crate::pool::dead_tasks::{DeadTasks, WORTH_COMPACTING};
 use crate::pool::due_time::DueTime;
 use crate::pool::recycler::BoxRecycler;
 use crate::pool::shared::{Pool, PoolHandle};
@@ -383,7 +383,7 @@ impl Builder {
         }))
     }
 
-    /// Under prestart: the tasks that the pool may hold, and as many tombstones as its capacity.
+    /// Under prestart: the tasks that the pool may hold, and the tombstones among them.
     fn entries_to_allocate(&self, config: &Config, lanes: usize) -> Result<usize, BuildError> {
         if !self.prestart {
             return Ok(0);
@@ -400,7 +400,7 @@ impl Builder {
                  call prestart_core_threads on the pool instead"
             ),
         )?;
-        Ok(config.max_threads + 2 * capacity)
+        Ok(config.max_threads + capacity + capacity.max(WORTH_COMPACTING))
     }
 
     fn check(&self) -> Result<(), BuildError> {
