@@ -208,12 +208,13 @@ fn a_position_is_not_given_back_to_a_segment_that_the_others_have_left() {
 
 #[test]
 fn a_position_is_not_given_back_behind_newer_single_producer_tasks() {
-    for has_spill in [false, true] {
+    for (has_spill, is_pushed_first) in [(false, true), (false, false), (true, true)] {
         with_preemptions(2, move || {
             let (queue, log) =
                 (if has_spill { drained_spill() } else { dual_ring() }, Log::default());
-            push(&queue, log.task(1));
+            is_pushed_first.then(|| push(&queue, log.task(1)));
             let taker = beside(&queue, draw_and_run);
+            (!is_pushed_first).then(|| push(&queue, log.task(1)));
             (2..=3).for_each(|id| push_reserved(&queue, log.task(id)));
             run_one(&queue, &mut None);
             taker.join().unwrap();

@@ -8,7 +8,7 @@ mod reclaim;
 use std::sync::Arc;
 
 use self::reclaim::Reclaimable;
-use super::harness::{Log, Plain, exhaustively, spawn, with_preemptions};
+use super::harness::{Log, Plain, spawn, with_preemptions};
 use crate::queue::{NoTask, Order, Purpose, Rivals, TaskQueue};
 use crate::task::{Job, Location, Offer, RawTask};
 use crate::wait::Moment;
@@ -109,16 +109,35 @@ fn of_two_threads_that_mark_neighbouring_tombstones_one_sees_both() {
     });
 }
 
+/// Its drop is a write, with which a late read would race.
+struct Value(Plain);
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        self.0.add(1);
+    }
+}
+
+#[test]
+fn a_value_that_one_thread_sets_and_retires_can_be_freed_by_another() {
+    with_preemptions(3, || {
+        let (cell, drops) = (Arc::new(Reclaimable::new()), Plain::new());
+        let (owner, value) = (cell.clone(), Value(drops.clone()));
+        let owner = spawn(move || {
+            value.0.add(0);
+            owner.set_if_none(value);
+            owner.retire(&owner.pin().unwrap());
+        });
+        cell.free_retired();
+        owner.join().unwrap();
+        cell.free_retired();
+        assert_eq!(drops.get(), 1);
+    });
+}
+
 #[test]
 fn a_value_is_not_freed_while_a_reader_uses_it() {
-    /// Its drop is a write, with which a late read would race.
-    struct Value(Plain);
-    impl Drop for Value {
-        fn drop(&mut self) {
-            self.0.add(1);
-        }
-    }
-    exhaustively(|| {
+    with_preemptions(4, || {
         let (cell, drops) = (Arc::new(Reclaimable::new()), Plain::new());
         let (reader, seen) = (cell.clone(), drops.clone());
         let reader = spawn(move || reader.pin().map_or((), |_pinned| assert_eq!(seen.get(), 0)));

@@ -12,7 +12,7 @@
 use std::collections::VecDeque;
 use std::iter;
 use std::marker::PhantomData;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
@@ -20,7 +20,7 @@ use crossbeam_utils::CachePadded;
 // By their public paths, since a loom model also compiles this file outside `overflow`.
 use crate::overflow::{Delivery, JobId};
 use crate::queue::ring::Ring;
-use crate::sync::{AtomicU32, AtomicU64, Mutex, fence, fence_after_rmw, lock, scaled};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, fence_after_rmw, lock, scaled};
 use crate::task::{Job, Offer, RawTask};
 
 /// A job that has never been stored.
@@ -119,9 +119,8 @@ impl<J: Send + 'static> Backlog<J> {
     #[inline]
     pub(crate) fn begin_run(&self) -> Option<NextJob<J>> {
         let before = self.runs.begun.fetch_add(1, Relaxed);
-        // Pairs with the fence in `close`: if `close` finds that a job has been taken, `running`
-        // counts the run that took it.
-        fence_after_rmw();
+        // The pop that follows is a release. So if `close` finds that a job has been taken,
+        // `running` counts the run that took it.
         if before.is_multiple_of(REFRESH_INTERVAL) {
             self.fresh.refresh(REFRESH_INTERVAL);
         }
@@ -188,9 +187,6 @@ impl<J: Send + 'static> Backlog<J> {
     pub(crate) fn close(&self) -> Vec<Fresh<J>> {
         lock(&self.stored).is_closed = true;
         self.fresh.close();
-        let fresh = iter::from_fn(|| self.pop_fresh()).collect();
-        // Pairs with the fence in `begin_run`.
-        fence(SeqCst);
-        fresh
+        iter::from_fn(|| self.pop_fresh()).collect()
     }
 }

@@ -18,7 +18,7 @@ use crate::queue::thread_number;
 use crate::sync::{AtomicPtr, AtomicU64, fence, fence_after_rmw, scaled};
 
 /// Readers spread over this many counts, so that they seldom share a cache line.
-const STRIPES: usize = scaled(32, 1);
+const STRIPES: usize = scaled(32, 2);
 
 struct Node<T> {
     value: T,

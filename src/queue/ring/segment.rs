@@ -107,7 +107,7 @@ impl Segment {
 
     #[inline]
     pub(super) fn head(&self) -> u64 {
-        // Acquire: pairs with `pass` and `draw_and_take`, for what those consumers had seen.
+        // Acquire: pairs with `pass`, for what that consumer had seen.
         self.head.position.load(Acquire)
     }
 
@@ -267,8 +267,7 @@ impl Segment {
         is_abandoned: impl FnOnce(u64) -> bool,
     ) -> Option<Popped<'_>> {
         loop {
-            // Release: pairs with `head`.
-            let position = self.head.position.fetch_add(1, Release);
+            let position = self.head.position.fetch_add(1, Relaxed);
             prefetch_for_write(self.slots.at(position));
             let front = self.wait_for(position);
             if front.is_pending() || front.has_task() {
