@@ -300,6 +300,14 @@ mod machine {
     }
 }
 
+/// The pool must have no worker yet, and queue its second task.
+fn start_alarm_thread(pool: &PoolHandle) {
+    let _gate = support::Gate::holding(pool, 1);
+    let task = pool.task().expires_in(Duration::from_secs(3600)).submit(|| ()).unwrap();
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(std::pin::pin!(task).poll(&mut context).is_pending());
+}
+
 fn main() {
     if env::args().any(|arg| arg == "--list") {
         return;
@@ -314,11 +322,14 @@ fn main() {
         .on_panic(drop)
         .build()
         .unwrap();
-    let bytes_in_use = || counting::COMMON.bytes.load(Relaxed);
-    let bytes = bytes_in_use();
     // A sanitizer starts a thread of its own along with the first.
     thread::spawn(|| ()).join().unwrap();
-    let (start, threads) = (Instant::now(), machine::threads());
+    // The veteran keeps its alarm thread, once it has needed that.
+    let threads = machine::threads().map(|count| count + 1);
+    start_alarm_thread(&veteran);
+    let bytes_in_use = || counting::COMMON.bytes.load(Relaxed);
+    let bytes = bytes_in_use();
+    let start = Instant::now();
     let (mut tasks, mut seed, mut most_kept) = (0, first_seed, 0);
     while tasks < goal || seed - first_seed < settings.len() as u64 {
         let setting = settings[seed as usize % settings.len()].clone();
