@@ -49,10 +49,10 @@ impl Scene {
         });
     }
 
-    /// The permits in use, as a refusal would count them.
+    /// The permits that are in use, or kept for a waiter.
     fn unfinished(&self) -> usize {
         let stats = self.pool.stats();
-        stats.active + stats.queued
+        stats.active + stats.queued + stats.waiting
     }
 
     /// Keeps the pool one short of full, and waits each time for all but one task.

@@ -46,7 +46,9 @@ impl Pool {
             let Some(pool) = this.upgrade().filter(|pool| pool.next_trim.finish(time)) else {
                 return;
             };
-            let due = pool.queue.trim(pool.config.idle().keep_alive);
+            let keep_alive = pool.config.idle().keep_alive;
+            // A spill may begin during the trim, whose answer then leaves it out.
+            let due = pool.queue.trim(keep_alive).min(Moment::after(keep_alive));
             if pool.queue.has_spill() {
                 let next = due.clamp(Moment::after(TRIM_RETRY), Moment::after(LONGEST_TRIM_DELAY));
                 pool.plan_trim(next);
