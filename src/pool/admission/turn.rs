@@ -122,11 +122,13 @@ pub(crate) async fn await_permit<'pool, P: PoolView>(
     let (futures, mut turn) = (admission.waiters().futures(), Turn::new(admission, pool));
     let mut place = futures.place(turn.ticket);
     loop {
+        // Asked first, since the first poll may take long to start the alarm thread.
+        let is_starving = turn.is_starving();
         place.reach_front(|| pool.is_shut_down(), || set_alarm(admission, pool)).await;
         if let Some(answer) = unless_full(turn.try_acquire()) {
             return answer;
         }
-        if turn.is_starving() {
+        if is_starving {
             futures.note_starving();
         }
         place.sleep(|| turn.may_have_room()).await;
