@@ -54,17 +54,6 @@ macro_rules! atomic {
             }
 
             #[track_caller]
-            pub(crate) fn compare_exchange_weak(
-                &self,
-                old: $value,
-                new: $value,
-                success: Ordering,
-                failure: Ordering,
-            ) -> Result<$value, $value> {
-                self.compare_exchange(old, new, success, failure)
-            }
-
-            #[track_caller]
             pub(crate) fn fetch_update(
                 &self,
                 success: Ordering,
